@@ -1,0 +1,41 @@
+"""Check a data set for leakage, duplicates, shortcuts and unreadable files."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from kit import cli
+from kit.datasets.loading import load_studies
+from kit.datasets.survey import count_unreadable
+from kit.files import PathLike
+from kit.scoring.data_audit import Audit, audit_studies
+
+
+def audit(
+    data: PathLike | Sequence[PathLike],
+    out: PathLike | None = None,
+    where: Sequence[str] = (),
+    uncertain: str = "mask",
+) -> Audit:
+    result = audit_studies(load_studies(data, where, uncertain))
+    if out:
+        result.write(Path(out))
+    return result
+
+
+def _command(
+    data: Annotated[list[Path], typer.Argument(help="Folders, tables or archives.")],
+    out: cli.OutFolder,
+    where: cli.Where = None,
+    uncertain: cli.UncertainAs = "mask",
+) -> None:
+    """Write report.html, audit.json, and tables of the leaks, copies and rows left out."""
+    summary = audit(data, out, where or (), uncertain).summary
+    print("\n".join(summary["problems"]) or "Found no problem.")
+    raise typer.Exit(cli.SOME_REFUSED if count_unreadable(summary["left_out"]) else cli.DONE)
+
+
+if __name__ == "__main__":
+    cli.run(_command)

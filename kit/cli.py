@@ -1,0 +1,48 @@
+"""What the commands share: options, logging and exit status."""
+
+import logging
+import os
+import sys
+import warnings
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from kit.errors import KitError
+
+log = logging.getLogger("kit")
+
+DONE, SOME_REFUSED, NOTHING_DONE = 0, 1, 2
+
+Model = Annotated[str, typer.Argument(help="A shipped model's name, a bundle or a run folder.")]
+Data = Annotated[list[Path], typer.Option(help="A folder, table or archive. May be repeated.")]
+Where = Annotated[
+    list[str] | None, typer.Option(help="Keep only such rows: view=PA, age>=18. May be repeated.")
+]
+UncertainAs = Annotated[str, typer.Option(help="What a label of -1 becomes: mask, zero or one.")]
+OutFolder = Annotated[Path, typer.Option(help="The folder for the results.")]
+
+
+def run(command: Callable[..., None]) -> None:
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    warnings.filterwarnings("ignore", module="pydicom|PIL")  # They quote header values.
+    log.addHandler(logging.StreamHandler())
+    log.setLevel(logging.INFO)
+    log.propagate = False
+    app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+    app.command()(command)
+    try:
+        app()
+    except (KitError, OSError) as error:
+        log.error("Error: %s", error)
+        sys.exit(NOTHING_DONE)
+
+
+def report_scores(metrics: Mapping[str, Any]) -> None:
+    from kit.rendering import with_interval
+
+    data = metrics["data"]
+    films = f"{data['films']} films of {', '.join(data['sources'])} ({data['split']})"
+    print(f"Macro AUROC {with_interval(metrics['macro_auroc'])} on {films}")

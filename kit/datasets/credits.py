@@ -1,0 +1,23 @@
+"""Who made each public source and on what terms, for model cards."""
+
+SYNTHETIC_SOURCE = "synthetic_phantoms"
+
+_CREDITS = {
+    SYNTHETIC_SOURCE: "Synthetic drawings made by this kit. Scores on them say nothing about real "
+    "films.",
+    "nih": "ChestX-ray14, NIH Clinical Center (Wang et al., CVPR 2017; "
+    "nihcc.app.box.com/v/ChestXray-NIHCC). Free to use with attribution. Its authors mined the "
+    "labels from reports, so some are wrong.",
+    "chexpert": "CheXpert, Stanford University (Irvin et al., 2019), under its own use agreement.",
+    "mimic": "MIMIC-CXR-JPG (Johnson et al., 2019), under PhysioNet's credentialed use agreement.",
+    "kermany": "Films of children. Kermany, Zhang and Goldbaum (2018), CC BY 4.0.",
+    "tb_sakha": "Believed to be Sakha-TB (Pchelintsev et al., 2022), CC BY 4.0; we have its "
+    "identity and terms at second hand. It has no patient ids.",
+    "covid_hannover": "COVID-19 films only. Hannover Medical School, CC BY 3.0.",
+    "covid_cases": "Published cases from many hospitals. Cohen, Morrison and Dao (2020); each "
+    "image has its own licence, most CC BY-NC-SA.",
+}
+
+
+def credit(source: str) -> str:
+    return _CREDITS.get(source, "Supplied by whoever ran the command; terms not recorded.")

@@ -1,0 +1,1 @@
+"""One reader a layout. Each returns `None` for data that is not in its layout."""

@@ -1,0 +1,89 @@
+"""NIH ChestX-ray14, and Kaggle's sample of it."""
+
+from collections import defaultdict
+from pathlib import Path
+
+import pandas as pd
+
+from kit.datasets import cells
+from kit.datasets.layouts.locate import find_main_table, find_named
+from kit.datasets.matching import match_files, stem
+from kit.datasets.studies import Box, Studies
+from kit.datasets.tables import cell_error, column, read_table, require_columns
+from kit.imaging.preprocess import Region
+from kit.labels import FINDINGS, NORMAL, label_name
+
+_BOX_SCALE = 1024
+
+
+def read(data: Path) -> Studies | None:
+    path = find_main_table(data, r"data_entry_2017(_v2020)?|sample_labels")
+    return read_labels(path) if path else None
+
+
+def read_labels(path: Path) -> Studies:
+    rows = read_table(path, "image_index")
+    require_columns(rows, ("finding_labels", "patient_id"), path)
+    truth = cells.read_label_lists(rows["finding_labels"])
+    unknown = truth.drop(columns=[*FINDINGS, NORMAL], errors="ignore").any(axis=1)
+    if (wrong := unknown | ~truth.any(axis=1)).any():
+        rule = "it must be 'No Finding', or some of the 14 findings joined by |"
+        raise cell_error(path, rows["finding_labels"], wrong, rule)
+    stems = rows["image_index"].map(stem)
+    paths, causes = match_files(rows["image_index"], path.parent)
+    boxes = _boxes(path.parent)
+    table = pd.DataFrame(
+        {
+            "path": paths,
+            "left_out": causes,
+            "source": "nih",
+            "patient_id": rows["patient_id"],
+            "follow_up": column(rows, "follow_up"),
+            "split": stems.map(_splits(path.parent)).fillna(""),
+            "boxes": [tuple(boxes.get(name, ())) for name in stems],
+            **cells.patient_facts(
+                column(rows, "patient_age"),
+                column(rows, "patient_gender", "patient_sex"),
+                column(rows, "view_position"),
+            ),
+        }
+    )
+    return Studies.of(table, truth.reindex(columns=[*FINDINGS, NORMAL], fill_value=0))
+
+
+def _splits(folder: Path) -> dict[str, str]:
+    if path := find_named(folder, "splits"):
+        rows = read_table(path, "image")
+        require_columns(rows, ("split",), path)
+        names = rows["image"].map(stem)
+        splits = cells.read_splits(rows["split"], path)
+        if (twice := splits.groupby(names).transform("nunique") > 1).any():
+            raise cell_error(path, rows["image"], twice, "that film is in two splits")
+        return dict(zip(names, splits, strict=True))
+    listed: dict[str, str] = {}
+    for name, split in (("train_val_list", "train"), ("test_list", "test")):
+        if path := find_named(folder, name):
+            listed |= dict.fromkeys(map(stem, path.read_text("utf-8-sig").split()), split)
+    return listed
+
+
+def _boxes(folder: Path) -> dict[str, list[Box]]:
+    boxes = defaultdict(list)
+    if path := find_named(folder, "bbox_list_2017"):
+        rows = read_table(path, "image_index")
+        sides = ("bbox_x", "y", "w", "h")  # The header `Bbox [x,y,w,h]`, split at its commas.
+        require_columns(rows, ("finding_label", *sides), path)
+        x, y, width, height = (_fractions(rows[side], path) for side in sides)
+        regions = map(Region, x, y, x + width, y + height)
+        for name, label, region in zip(
+            rows["image_index"], rows["finding_label"], regions, strict=True
+        ):
+            boxes[stem(name)].append(Box(label_name(label), region))
+    return boxes
+
+
+def _fractions(pixels: pd.Series, path: Path) -> pd.Series:
+    numbers = pd.to_numeric(pixels.str.replace(",", "."), errors="coerce")
+    if numbers.isna().any():
+        raise cell_error(path, pixels, numbers.isna(), "it must be a number of pixels")
+    return numbers / _BOX_SCALE

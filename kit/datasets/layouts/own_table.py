@@ -1,0 +1,84 @@
+"""A user's own table: `path`, labels, and any of the optional columns."""
+
+import logging
+from contextlib import suppress
+from pathlib import Path
+
+import pandas as pd
+
+from kit.datasets import cells
+from kit.datasets.layouts import nih
+from kit.datasets.matching import match_files
+from kit.datasets.studies import Studies
+from kit.datasets.tables import MissingColumn, column, read_table
+from kit.errors import KitError
+from kit.imaging.discovery import is_table
+
+log = logging.getLogger(__name__)
+
+_OPTIONAL = {
+    "patient_id": ("patientid", "patient", "subject_id"),
+    "study_id": ("studyid", "study"),
+    "split": (),
+    "source": (),
+    "age": ("patient_age",),
+    "sex": ("gender", "patient_sex", "patient_gender"),
+    "view": ("view_position",),
+    "report": (),
+}
+_NO_LABEL = "no label"
+
+
+def read(data: Path) -> Studies | None:
+    if data.is_file():
+        try:
+            return _read_table(data)
+        except MissingColumn:
+            with suppress(MissingColumn):
+                return nih.read_labels(data)  # NIH's table under another name.
+            raise
+    found = {}
+    for path in filter(is_table, sorted(data.iterdir())):
+        with suppress(MissingColumn):
+            found[path.name] = _read_table(path)
+    if len(found) > 1:
+        raise KitError(f"{data} holds several label tables ({', '.join(found)}); name one of them")
+    return next(iter(found.values()), None)
+
+
+def _read_table(path: Path) -> Studies:
+    rows = read_table(path, "path")
+    optional = {name: column(rows, name, *others) for name, others in _OPTIONAL.items()}
+    taken = {"path", *_OPTIONAL, *(other for others in _OPTIONAL.values() for other in others)}
+    extra = [name for name in rows if name not in taken]
+    truth, exclusive = _read_truth(rows, extra, path)
+    paths, causes = match_files(rows["path"], path.parent)
+    table = rows[extra].drop(columns="boxes", errors="ignore").assign(**optional)
+    table = table.assign(
+        path=paths,
+        left_out=causes,
+        split=cells.read_splits(optional["split"], path),
+        source=optional["source"].str.lower(),
+        **cells.patient_facts(optional["age"], optional["sex"], optional["view"]),
+    )
+    studies = Studies.of(table, truth, exclusive)
+    return studies.leave_out(~truth.any(axis=1), _NO_LABEL) if exclusive else studies
+
+
+def _read_truth(rows: pd.DataFrame, extra: list[str], path: Path) -> tuple[pd.DataFrame, bool]:
+    """The labels, and whether they are classes of which a film has one."""
+    if "label" in rows and "labels" in rows:
+        raise KitError(f"{path} has both a 'label' and a 'labels' column; keep one")
+    if "labels" in rows:
+        return cells.read_label_lists(rows["labels"]), False
+    if "label" in rows:
+        return cells.read_label_lists(rows["label"]), not rows["label"].str.contains(r"\|").any()
+    is_prediction = "status" in rows and "findings" in rows
+    flags = [name for name in extra if cells.looks_like_flags(rows[name]) and not is_prediction]
+    if not flags:
+        raise MissingColumn(f"{path} needs a column 'label', 'labels', or one 0/1 column a label")
+    if others := [name for name in extra if name not in flags]:
+        log.warning("%s: not read as labels, as they are not 0/1: %s", path.name, ", ".join(others))
+    truth = cells.read_flags(rows, flags, path)
+    one_each = truth.isin((0, 1)).all(axis=None) and (truth.sum(axis=1) == 1).all()
+    return truth, len(flags) > 1 and bool(one_each)

@@ -1,0 +1,169 @@
+"""Whatever the user passed as data → one table of studies."""
+
+import logging
+import operator
+import os
+import re
+import shutil
+import tarfile
+import zipfile
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+import pandas as pd
+
+from kit.datasets.layouts import chexpert, class_folders, mimic, nih, own_table
+from kit.datasets.relabel import relabel_for
+from kit.datasets.studies import UNCERTAIN, Studies
+from kit.errors import KitError
+from kit.files import PathLike, as_paths, fingerprint, replacing
+from kit.imaging.film import LATERAL
+from kit.labels import label_name, snake_case
+
+log = logging.getLogger(__name__)
+
+Uncertain = Literal["mask", "zero", "one"]
+Relabel = Callable[[Studies], Studies]
+
+UNPACKED = Path("runs/unpacked")
+
+_LAYOUTS = (nih, mimic, chexpert, own_table)
+_ARCHIVES = (".zip", ".tar", ".tgz", ".tar.gz")
+_UNCERTAIN_AS = {"mask": np.nan, "zero": 0.0, "one": 1.0}
+_COMPARISONS = {">=": operator.ge, "<=": operator.le, ">": operator.gt, "<": operator.lt}
+
+
+def load_studies(
+    data: PathLike | Sequence[PathLike],
+    where: Sequence[str] = (),
+    uncertain: str = "mask",
+    relabel: Relabel | None = None,
+) -> Studies:
+    """Read and pool folders, tables and archives, keeping the rows that meet `where`.
+
+    `relabel` sees each of them alone, before a label that only another has becomes unknown.
+    """
+    if uncertain not in _UNCERTAIN_AS:
+        raise KitError(f"uncertain is {uncertain!r}; choose from {', '.join(_UNCERTAIN_AS)}")
+    parts = []
+    for path in as_paths(data):
+        part = _read(path)
+        part = replace(part, truth=part.truth.replace(UNCERTAIN, _UNCERTAIN_AS[uncertain]))
+        part = part.leave_out(part.table["view"] == LATERAL, "lateral view")
+        parts.append(relabel(part) if relabel else part)
+    studies = _pool(parts, _distinct_names(as_paths(data)))
+    for condition in [where] if isinstance(where, str) else where:
+        studies = studies.select(_meets(studies, condition))
+        if not len(studies):
+            raise KitError(f"no row meets --where {condition!r}")
+    return studies
+
+
+def load_for_model(
+    data: PathLike | Sequence[PathLike],
+    exclusive: bool,
+    labels: Sequence[str],
+    where: Sequence[str],
+    uncertain: str,
+) -> Studies:
+    """As `load_studies`, with a model's classes or findings; by default, the data's own."""
+    return load_studies(data, where, uncertain, lambda part: relabel_for(part, exclusive, labels))
+
+
+def log_left_out(counts: Mapping[str, int]) -> None:
+    for cause, count in counts.items():
+        log.warning("Left out %s rows: %s", f"{count:,}", cause)
+
+
+def _read(path: Path) -> Studies:
+    if not path.exists():
+        raise KitError(f"no such folder or table: {path}")
+    if path.is_file() and path.name.lower().endswith(_ARCHIVES):
+        path = _unpack(path)
+    for layout in _LAYOUTS:
+        if (studies := layout.read(path)) is not None:
+            return studies
+    studies = class_folders.read(path)
+    # Downloads often wrap the data in one more folder.
+    inside = [p for p in path.iterdir() if p.is_dir() and not p.name.startswith((".", "__"))]
+    if len(inside) == 1 and (wrapped := _read_wrapped(inside[0])) is not None:
+        return wrapped
+    if studies is None:
+        raise KitError(f"{path} has neither class folders nor a label table with a 'path' column")
+    return studies
+
+
+def _read_wrapped(folder: Path) -> Studies | None:
+    for layout in _LAYOUTS:
+        if (studies := layout.read(folder)) is not None:
+            return studies
+    if folder.name.lower() in class_folders.SPLIT_NAMES:
+        return None
+    studies = class_folders.read(folder)
+    return studies if studies is not None and len(studies.labels) > 1 else None
+
+
+def _unpack(archive: Path) -> Path:
+    facts = archive.stat()
+    folder = UNPACKED / fingerprint(archive.resolve(), facts.st_size, facts.st_mtime_ns)
+    if not folder.exists():
+        log.info("Unpacking %s into %s", archive.name, folder)
+        try:
+            with replacing(folder) as partial:
+                partial.mkdir()
+                if zipfile.is_zipfile(archive):
+                    shutil.unpack_archive(archive, partial, "zip")
+                else:
+                    shutil.unpack_archive(archive, partial, "tar", filter="data")
+        except (shutil.ReadError, tarfile.TarError, zipfile.BadZipFile, EOFError) as error:
+            raise KitError(f"cannot unpack {archive}: {error}") from error
+    return folder
+
+
+def _distinct_names(paths: list[Path]) -> list[str]:
+    names = [snake_case(Path(os.path.abspath(path)).name.split(".")[0]) or "data" for path in paths]
+    return [f"{n}_{at}" if names.count(n) > 1 else n for at, n in enumerate(names, start=1)]
+
+
+def _pool(parts: list[Studies], names: list[str]) -> Studies:
+    tables = []
+    for part, name in zip(parts, names, strict=True):
+        table = part.table.assign(source=part.table["source"].replace("", name))
+        if len(parts) > 1:
+            # Two hospitals both have a patient 1; two tables from one source share theirs.
+            owner = part.sources[0] if len(part.sources) == 1 and part.sources[0] else name
+            ids = table["patient_id"]
+            table["patient_id"] = ids.mask(ids != "", f"{owner}:" + ids)
+        tables.append(table)
+    truth = pd.concat([part.truth for part in parts], ignore_index=True)
+    exclusive = all(part.exclusive for part in parts)
+    table = pd.concat(tables, ignore_index=True)
+    return Studies.of(table, truth.fillna(0) if exclusive else truth, exclusive)
+
+
+def _meets(studies: Studies, condition: str) -> pd.Series:
+    match = re.fullmatch(r"\s*(.+?)\s*(!=|>=|<=|==?|>|<)\s*(.*?)\s*", condition)
+    if not match:
+        raise KitError(f"cannot read --where {condition!r}; write view=PA,AP or age>=18")
+    name, sign, wanted = match.groups()
+    if label_name(name) in studies.truth:
+        values = studies.truth[label_name(name)]
+    elif snake_case(name) in studies.table:
+        values = studies.table[snake_case(name)]
+    else:
+        known = ", ".join(c for c in (*studies.table, *studies.truth) if c != "boxes")
+        raise KitError(f"--where names the column {name!r}; the data has {known}")
+    try:
+        if sign in _COMPARISONS:
+            return _COMPARISONS[sign](pd.to_numeric(values, errors="coerce"), float(wanted))
+        choices = [choice.strip().lower() for choice in wanted.split(",")]
+        if pd.api.types.is_numeric_dtype(values):
+            equal = values.isin([float(choice) for choice in choices])
+        else:
+            equal = values.str.lower().isin(choices)
+    except ValueError as error:
+        raise KitError(f"--where {condition!r} needs a number, not {wanted!r}") from error
+    return ~equal if sign == "!=" else equal

@@ -1,0 +1,56 @@
+"""Between findings, of which a film has any number, and classes, of which it has one."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from kit.datasets.studies import Studies
+from kit.labels import EIGHT_CLASSES, NORMAL
+
+FITS_NO_CLASS = "fits none of the classes"
+
+_DUAL_CLASSES = {name: set(name.split("_")) for name in EIGHT_CLASSES if "_" in name}
+_NOT_DISEASES = ["support_devices", NORMAL]
+
+
+def relabel_for(studies: Studies, exclusive: bool, labels: Sequence[str] = ()) -> Studies:
+    """The labels of a model with classes or with findings; by default, the data's own."""
+    if exclusive:
+        return as_classes(studies, labels)
+    return as_findings(studies).with_labels(labels) if labels else as_findings(studies)
+
+
+def as_classes(studies: Studies, classes: Sequence[str] = ()) -> Studies:
+    """Give each film one of `classes`: by default the data's own, or else the eight.
+
+    Findings that no class names are ignored, but a film with any finding is never `normal`.
+    """
+    if studies.exclusive:
+        truth = studies.truth.reindex(columns=classes or studies.labels, fill_value=0)
+        return replace(studies, truth=truth).leave_out(~truth.any(axis=1), FITS_NO_CLASS)
+    diseases = studies.truth.drop(columns=_NOT_DISEASES, errors="ignore")
+    if not classes:
+        classes = EIGHT_CLASSES if set(EIGHT_CLASSES) & set(diseases) else [*diseases, NORMAL]
+    members = {name: _DUAL_CLASSES.get(name, {name}) for name in classes if name != NORMAL}
+    named = studies.truth[[f for f in studies.labels if any(f in m for m in members.values())]]
+    fits = {
+        name: (named == named.columns.isin(findings)).all(axis=1) & (findings <= set(named))
+        for name, findings in members.items()
+    }
+    fits[NORMAL] = (diseases == 0).all(axis=1) & (named == 0).all(axis=1)
+    truth = pd.DataFrame(fits)[list(classes)].astype(np.float32)
+    classed = replace(studies, truth=truth, exclusive=True)
+    classed = classed.leave_out(named.isna().any(axis=1), "a label is uncertain")
+    return classed.leave_out(~truth.any(axis=1), FITS_NO_CLASS)
+
+
+def as_findings(studies: Studies) -> Studies:
+    """`normal` becomes the absence of the others, and a dual class its two findings."""
+    truth = studies.truth.drop(columns=NORMAL, errors="ignore")
+    for dual, findings in _DUAL_CLASSES.items():
+        if dual in truth:
+            both = truth.pop(dual)
+            truth = truth.assign(**{f: np.maximum(truth.get(f, 0), both) for f in sorted(findings)})
+    return replace(studies, truth=truth, exclusive=False)

@@ -1,0 +1,97 @@
+"""The one table that every layout becomes."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from kit.errors import KitError
+from kit.imaging.preprocess import Region
+
+SPLITS = ("train", "val", "test")
+UNCERTAIN = -1.0
+
+_TEXT_COLUMNS = ("path", "patient_id", "study_id", "source", "split", "sex", "view", "left_out")
+
+
+class Box(NamedTuple):
+    label: str
+    region: Region
+
+
+@dataclass(frozen=True)
+class Studies:
+    """One row a film.
+
+    `table` has the text columns `path`, `patient_id`, `study_id`, `source`, `split`, `sex` and
+    `view` (empty if unknown), `age` in years, `boxes`, and `left_out`: why the row cannot be
+    used. Rows are marked so, never dropped. `truth` has a column a label: 1, 0, or NaN if unknown.
+    """
+
+    table: pd.DataFrame
+    truth: pd.DataFrame
+    exclusive: bool = False  # Each film has exactly one label.
+
+    @classmethod
+    def of(cls, table: pd.DataFrame, truth: pd.DataFrame, exclusive: bool = False) -> "Studies":
+        """Fill in the columns that a layout does not have."""
+        defaults = dict.fromkeys(_TEXT_COLUMNS, "") | {"age": np.nan, "boxes": [()] * len(table)}
+        table = table.assign(**{name: v for name, v in defaults.items() if name not in table})
+        table = table.astype(dict.fromkeys(_TEXT_COLUMNS, object) | {"age": float})
+        truth = truth.astype(np.float32)
+        return cls(table.reset_index(drop=True), truth.reset_index(drop=True), exclusive)
+
+    def __len__(self) -> int:
+        return len(self.table)
+
+    @property
+    def labels(self) -> list[str]:
+        return list(self.truth.columns)
+
+    @property
+    def sources(self) -> list[str]:
+        return sorted(set(self.table["source"]))
+
+    def patients(self) -> np.ndarray:
+        """A number for each row's patient. A film without an id is a patient of its own."""
+        ids = self.table["patient_id"]
+        return pd.factorize(("id " + ids).where(ids != "", "file " + self.table["path"]))[0]
+
+    def select(self, rows: np.ndarray | pd.Series) -> "Studies":
+        keep = np.asarray(rows, bool)
+        return replace(
+            self,
+            table=self.table[keep].reset_index(drop=True),
+            truth=self.truth[keep].reset_index(drop=True),
+        )
+
+    def in_split(self, *splits: str) -> "Studies":
+        return self.select(self.table["split"].isin(splits))
+
+    def rows_in(self, split: str) -> np.ndarray:
+        return np.flatnonzero(self.table["split"] == split)
+
+    def assign(self, **columns: object) -> "Studies":
+        return replace(self, table=self.table.assign(**columns))
+
+    def with_labels(self, labels: Sequence[str]) -> "Studies":
+        """These labels in this order; the ones that the data lacks are unknown."""
+        return replace(self, truth=self.truth.reindex(columns=labels).astype(np.float32))
+
+    def leave_out(self, rows: np.ndarray | pd.Series, cause: str | pd.Series) -> "Studies":
+        """Mark rows as unusable. A row keeps the first cause that it was given."""
+        causes = self.table["left_out"]
+        return self.assign(left_out=causes.mask(np.asarray(rows, bool) & (causes == ""), cause))
+
+    def left_out_counts(self) -> dict[str, int]:
+        counts = self.table["left_out"].value_counts().drop("", errors="ignore")
+        return {str(cause): int(count) for cause, count in counts.items()}
+
+    def usable(self) -> "Studies":
+        usable = self.select(self.table["left_out"] == "")
+        if not len(usable):
+            causes = "; ".join(f"{cause}: {n:,}" for cause, n in self.left_out_counts().items())
+            raise KitError(f"the data has no usable film ({causes or 'it has no rows'})")
+        return usable

@@ -1,0 +1,69 @@
+"""A decoded film, and the rules that hold for every file format."""
+
+import re
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+
+from kit.errors import RefusedImage
+
+MAX_PIXELS = 80_000_000
+MIN_SIDE = 16
+LATERAL = "LATERAL"
+
+_MAX_AGE = 120
+_YEARS_PER_UNIT = {"": 1, "Y": 1, "M": 1 / 12, "W": 7 / 365.25, "D": 1 / 365.25}
+_VIEWS = {"PA": "PA", "AP": "AP"} | dict.fromkeys(("L", "LL", "RL", "LAT", LATERAL), LATERAL)
+
+
+@dataclass(frozen=True)
+class Film:
+    """8-bit grey pixels with bone white, and what the header says. It holds no identifier."""
+
+    pixels: np.ndarray
+    age: float | None = None
+    sex: str = ""
+    view: str = ""
+    burned_in_text: bool = False
+
+
+def check_size(width: int, height: int) -> None:
+    if width * height > MAX_PIXELS:
+        raise RefusedImage(f"{width} x {height} px is over the limit of {MAX_PIXELS:,} pixels")
+    if min(width, height) < MIN_SIDE:
+        raise RefusedImage(f"{width} x {height} px is under the limit of {MIN_SIDE} px a side")
+
+
+def to_eight_bits(values: np.ndarray) -> np.ndarray:
+    """Map the darkest value to 0 and the brightest to 255, however many bits were used."""
+    low, high = float(values.min()), float(values.max())
+    if not np.isfinite(high - low):
+        raise RefusedImage("some pixels are not finite numbers")
+    if low == high:
+        raise RefusedImage("blank image")
+    if values.dtype == np.uint8 and (low, high) == (0, 255):
+        return values
+    if values.dtype not in (np.uint8, np.uint16, np.float32):
+        values = values.astype(np.float64)
+    scale = 255 / (high - low)
+    return cv2.convertScaleAbs(values, alpha=scale, beta=-low * scale).reshape(values.shape)
+
+
+def parse_age(text: str) -> float | None:
+    """Years, from `62`, `062Y` or `011M`. `000Y` and impossible ages are unknown."""
+    match = re.fullmatch(r"(\d+(?:[.,]\d+)?)\s*(?:([YMWD])[A-Z]*)?", text.strip().upper())
+    if not match:
+        return None
+    years = float(match[1].replace(",", ".")) * _YEARS_PER_UNIT[match[2] or ""]
+    return years if 0 < years <= _MAX_AGE else None
+
+
+def parse_sex(text: str) -> str:
+    return {"M": "M", "MALE": "M", "F": "F", "FEMALE": "F"}.get(text.strip().upper(), "")
+
+
+def parse_view(text: str) -> str:
+    """`PA`, `AP`, `LATERAL` or empty, from the likes of `ap supine` and `Left lateral`."""
+    words = re.findall(r"[A-Z]+", text.upper())
+    return next((_VIEWS[word] for word in words if word in _VIEWS), "")

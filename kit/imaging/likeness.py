@@ -1,0 +1,46 @@
+"""Finds copies of one film, also after resizing, recompression or a change of contrast."""
+
+import cv2
+import numpy as np
+
+from kit.imaging.preprocess import Preprocessing, prepare
+
+_SIDE = 32
+_THUMBNAIL = Preprocessing(size=4 * _SIDE, trim_borders=True)
+_SAME_FILM = 0.93
+_SKETCH_WIDTH, _SKETCH_SLACK = 128, 0.13
+_BLOCK = 2048
+
+
+def signature(pixels: np.ndarray) -> np.ndarray:
+    """Whether each spot is brighter or darker than its surroundings.
+
+    All chests share their coarse shape, so strong edges count no more than faint ones.
+    """
+    square = prepare(pixels, _THUMBNAIL)[0].astype(np.float32)
+    small = cv2.resize(square, (_SIDE, _SIDE), interpolation=cv2.INTER_AREA)
+    detail = small - cv2.blur(small, (3, 3))
+    return (detail.clip(-1, 1) * 127).astype(np.int8).ravel()
+
+
+def find_copies(signatures: np.ndarray) -> list[tuple[int, int]]:
+    """The pairs of rows that show the same film."""
+    # A random projection finds the candidates for an eighth of the arithmetic.
+    projection = np.random.default_rng(0).standard_normal((_SIDE**2, _SKETCH_WIDTH), np.float32)
+    starts = range(0, len(signatures), _BLOCK)
+    sketches = [_unit(signatures[start : start + _BLOCK] @ projection) for start in starts]
+    pairs: list[tuple[int, int]] = []
+    for first in range(len(sketches)):
+        for second in range(first, len(sketches)):
+            close = sketches[first] @ sketches[second].T > _SAME_FILM - _SKETCH_SLACK
+            for row in np.flatnonzero(close.sum(axis=1) > (first == second)):
+                one = int(starts[first] + row)
+                others = starts[second] + np.flatnonzero(close[row])
+                same = _unit(signatures[others]) @ _unit(signatures[one]) > _SAME_FILM
+                pairs += [(one, int(other)) for other in others[same] if other > one]
+    return pairs
+
+
+def _unit(vectors: np.ndarray) -> np.ndarray:
+    vectors = vectors.astype(np.float32)
+    return vectors / np.maximum(np.linalg.norm(vectors, axis=-1, keepdims=True), 1e-9)

@@ -1,0 +1,85 @@
+"""Grey film → network input. Training and serving both call these functions."""
+
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+from pydantic import BaseModel, ConfigDict
+
+_WORKING_SIDE = 512
+_BORDER_LEVEL = 8  # Grey levels that JPEG noise leaves in a black border.
+_CLIPPED_SHARE = 0.005
+
+
+class Preprocessing(BaseModel):
+    """What is done to a film before a network sees it. Stored in the bundle."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    size: int = 224
+    trim_borders: bool = False
+    clahe_clip: float = 0.0
+    clahe_tiles: int = 8
+
+
+class Region(NamedTuple):
+    """A rectangle, in fractions of the film's width and height."""
+
+    left: float = 0.0
+    top: float = 0.0
+    right: float = 1.0
+    bottom: float = 1.0
+
+
+def prepare(pixels: np.ndarray, steps: Preprocessing) -> tuple[np.ndarray, Region]:
+    """The square 8-bit image for the network, and the part of the film that it shows."""
+    pixels = _shrink(pixels, max(_WORKING_SIDE, steps.size))
+    region = Region()
+    if steps.trim_borders:
+        pixels, region = _trim_borders(pixels)
+    square = _stretch(resize(pixels, steps.size, steps.size))
+    if steps.clahe_clip:
+        tiles = (steps.clahe_tiles, steps.clahe_tiles)
+        square = cv2.createCLAHE(steps.clahe_clip, tiles).apply(square)
+    return square, region
+
+
+def to_input(squares: np.ndarray) -> np.ndarray:
+    """8-bit images as floats in [-1, 1], with a channel axis."""
+    return squares[..., None].astype(np.float32) / 127.5 - 1
+
+
+def resize(pixels: np.ndarray, width: int, height: int) -> np.ndarray:
+    shrinking = width * height < pixels.shape[0] * pixels.shape[1]
+    method = cv2.INTER_AREA if shrinking else cv2.INTER_LINEAR
+    return cv2.resize(pixels, (width, height), interpolation=method)
+
+
+def _shrink(pixels: np.ndarray, least_side: int) -> np.ndarray:
+    """Halve while possible: OpenCV does that many times faster than any other ratio."""
+    while min(pixels.shape) >= 2 * least_side:
+        height, width = pixels.shape[0] // 2, pixels.shape[1] // 2
+        pixels = resize(pixels[: 2 * height, : 2 * width], width, height)
+    return pixels
+
+
+def _trim_borders(pixels: np.ndarray) -> tuple[np.ndarray, Region]:
+    lit = pixels > _BORDER_LEVEL
+    # A tenth of a line must be lit, so that a marker in the border does not count as film.
+    rows, columns = (np.flatnonzero(lit.mean(axis=axis) > 0.1) for axis in (1, 0))
+    height, width = pixels.shape
+    if len(rows) < height / 4 or len(columns) < width / 4:
+        return pixels, Region()
+    top, bottom, left, right = rows[0], rows[-1] + 1, columns[0], columns[-1] + 1
+    region = Region(left / width, top / height, right / width, bottom / height)
+    return pixels[top:bottom, left:right], region
+
+
+def _stretch(square: np.ndarray) -> np.ndarray:
+    """Fill the grey range, ignoring the few extreme pixels of markers and metal."""
+    shares = np.bincount(square.ravel(), minlength=256).cumsum() / square.size
+    low, high = np.searchsorted(shares, [_CLIPPED_SHARE, 1 - _CLIPPED_SHARE])
+    if high <= low:
+        return square
+    levels = (np.arange(256) - low) * 255 / (high - low)
+    return cv2.LUT(square, levels.clip(0, 255).round().astype(np.uint8))

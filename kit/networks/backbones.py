@@ -1,0 +1,131 @@
+"""Image encoders by name, all behind one interface."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+import keras
+from keras import layers, ops
+
+from kit.errors import KitError
+from kit.networks import densenet, hub, vit, vit_weights
+from kit.networks.layers import IMAGENET_MEAN, IMAGENET_STD, GreyToRgb, PatchDropout, Tensor
+
+_HALVES = (0.5, 0.5, 0.5)
+
+
+@dataclass(frozen=True)
+class Encoder:
+    """The tensors of a backbone, from a grey image in [-1, 1]."""
+
+    image: Tensor
+    blocks: list[Tensor]  # Each block's output: the places where the frozen part can end.
+    features: Tensor  # One vector a film.
+    grid: Tensor  # A CNN's last feature map; a ViT's attention from the class token.
+
+    def model(self) -> keras.Model:
+        return keras.Model(self.image, self.features)
+
+
+@dataclass(frozen=True)
+class EncoderOptions:
+    size: int
+    trained_blocks: int | None = None
+    patch_dropout: float = 0.0
+
+
+@dataclass(frozen=True)
+class Backbone:
+    build: Callable[[Tensor, EncoderOptions], Encoder]
+    load: Callable[[keras.Model, Path], None]
+    weights: str = "random"  # The pretrained weights that it starts from by default.
+
+
+def build_encoder(name: str, options: EncoderOptions) -> Encoder:
+    """The backbone with random weights."""
+    image = keras.Input((options.size, options.size, 1), name="image")
+    return find_backbone(name).build(image, options)
+
+
+def find_backbone(name: str) -> Backbone:
+    if name not in BACKBONES:
+        raise KitError(f"no backbone is named {name!r}; choose from {', '.join(BACKBONES)}")
+    return BACKBONES[name]
+
+
+def _vit(
+    spec: vit.VitSpec, rgb: Callable[[], keras.Layer], image: Tensor, options: EncoderOptions
+) -> Encoder:
+    trained = spec.depth if options.trained_blocks is None else options.trained_blocks
+    blocks = [vit.embed(rgb()(image), spec)]
+    for index in range(spec.depth):
+        tokens = blocks[-1]
+        if options.patch_dropout and index == max(0, spec.depth - trained):
+            tokens = PatchDropout(options.patch_dropout, name="patch_dropout")(tokens)
+        tokens, attention = vit.block(spec, index, index == spec.depth - 1)(tokens)
+        blocks.append(tokens)
+    blocks[-1] = vit.final_norm(spec)(blocks[-1][:, 0])
+    side = vit.grid_side(options.size, spec.patch, spec.patch)
+    grid = layers.Reshape((side, side, 1))(ops.mean(attention[:, :, 1:], axis=1))
+    return Encoder(image, blocks, blocks[-1], grid)
+
+
+def _load_vit(spec: vit.VitSpec, model: keras.Model, folder: Path) -> None:
+    config = hub.read_config(folder)
+    if (found := vit_weights.read_spec(config)) != spec:
+        raise KitError(f"these weights are for {found}, but the backbone is {spec}")
+    vit_weights.load_tensors(model, config, hub.read_tensors(folder))
+
+
+def _vit_backbone(spec: vit.VitSpec, rgb: Callable[[], keras.Layer], weights: str) -> Backbone:
+    return Backbone(partial(_vit, spec, rgb), partial(_load_vit, spec), weights)
+
+
+def _pooled(image: Tensor, blocks: list[Tensor]) -> Encoder:
+    return Encoder(image, blocks, layers.GlobalAveragePooling2D()(blocks[-1]), blocks[-1])
+
+
+def _densenet(depths: tuple[int, ...], growth: int, image: Tensor, _: EncoderOptions) -> Encoder:
+    return _pooled(image, densenet.build(_imagenet_rgb()(image), depths, growth))
+
+
+def _load_densenet(model: keras.Model, folder: Path) -> None:
+    densenet.load_tensors(model, hub.read_tensors(folder))
+
+
+def _comparison(name: str, image: Tensor, options: EncoderOptions) -> Encoder:
+    from kit.networks import comparison  # keras-hub takes seconds to import.
+
+    rgb = _symmetric_rgb() if name == "inception_v3" else _imagenet_rgb()
+    return _pooled(image, comparison.build(name, rgb(image)))
+
+
+def _load_comparison(name: str, model: keras.Model, source: Path) -> None:
+    from kit.networks import comparison
+
+    comparison.load(name, model, source)
+
+
+def _comparison_backbone(name: str, weights: str) -> Backbone:
+    return Backbone(partial(_comparison, name), partial(_load_comparison, name), weights)
+
+
+_imagenet_rgb = partial(GreyToRgb, IMAGENET_MEAN, IMAGENET_STD)
+_symmetric_rgb = partial(GreyToRgb, _HALVES, _HALVES)
+_DINOV2_S = vit.VitSpec(384, 12, 6, 1536, patch=14, epsilon=1e-6, layer_scale=True)
+_TINY_VIT = vit.VitSpec(32, 2, 2, 64, patch=8, epsilon=1e-6)
+
+BACKBONES = {
+    "vit_b16": _vit_backbone(vit.VitSpec(), _symmetric_rgb, "google/vit-base-patch16-224"),
+    "dinov2_s": _vit_backbone(_DINOV2_S, _imagenet_rgb, "facebook/dinov2-small"),
+    "tiny_vit": _vit_backbone(_TINY_VIT, _symmetric_rgb, "random"),
+    "densenet121": Backbone(
+        partial(_densenet, densenet.DEPTHS_121, 32), _load_densenet, "timm/densenet121.tv_in1k"
+    ),
+    "tiny_densenet": Backbone(partial(_densenet, (2, 2), 12), _load_densenet),
+    "resnet50": _comparison_backbone("resnet50", "timm/resnet50.a1_in1k"),
+    "vgg16": _comparison_backbone("vgg16", "timm/vgg16.tv_in1k"),
+    "vgg19": _comparison_backbone("vgg19", "timm/vgg19.tv_in1k"),
+    "inception_v3": _comparison_backbone("inception_v3", "timm/inception_v3.tv_in1k"),
+}

@@ -1,0 +1,78 @@
+"""DenseNet with its batch statistics folded into the weights.
+
+Fine-tuning with fixed statistics takes less than half the time on a CPU, works at any batch size,
+and leaves training and serving with the same function.
+"""
+
+from collections.abc import Mapping, Sequence
+
+import keras
+import numpy as np
+from keras import layers
+
+from kit.networks.layers import ChannelAffine, Tensor
+
+DEPTHS_121 = (6, 12, 24, 16)
+TORCH_EPSILON = 1e-5
+
+
+def build(image: Tensor, depths: Sequence[int] = DEPTHS_121, growth: int = 32) -> list[Tensor]:
+    """The outputs of the stem, and of each dense block with the transition after it."""
+    x = layers.ZeroPadding2D(3)(image)
+    x = _convolution(2 * growth, 7, "conv0", strides=2, activation="relu")(x)
+    x = layers.MaxPooling2D(3, strides=2)(layers.ZeroPadding2D(1)(x))
+    outputs = [x]
+    for number, depth in enumerate(depths, start=1):
+        for position in range(1, depth + 1):
+            x = _dense_layer(x, growth, f"denseblock{number}.denselayer{position}")
+        last = number == len(depths)
+        x = _normalise(x, "norm5") if last else _transition(x, f"transition{number}")
+        outputs.append(x)
+    return outputs
+
+
+def load_tensors(
+    model: keras.Model, tensors: Mapping[str, np.ndarray], epsilon: float = TORCH_EPSILON
+) -> None:
+    """Set the weights from tensors that are named and laid out as in timm and torchvision."""
+
+    def affine(name: str) -> list[np.ndarray]:
+        gamma, beta, mean, variance = (
+            tensors[f"features.{name}.{part}"]
+            for part in ("weight", "bias", "running_mean", "running_var")
+        )
+        scale = gamma / np.sqrt(variance + epsilon)
+        return [scale, beta - mean * scale]
+
+    for layer in model.layers:
+        if isinstance(layer, ChannelAffine):
+            layer.set_weights(affine(layer.name))
+        elif isinstance(layer, layers.Conv2D):
+            kernel = tensors[f"features.{layer.name}.weight"].transpose(2, 3, 1, 0)
+            if layer.use_bias:
+                norm = layer.name.replace("conv0", "norm0").replace("conv1", "norm2")
+                scale, shift = affine(norm)
+                layer.set_weights([kernel * scale, shift])
+            else:
+                layer.set_weights([kernel])
+
+
+def _dense_layer(x: Tensor, growth: int, name: str) -> Tensor:
+    new = _normalise(x, f"{name}.norm1")
+    new = _convolution(4 * growth, 1, f"{name}.conv1", activation="relu")(new)
+    new = _convolution(growth, 3, f"{name}.conv2", padding="same", use_bias=False)(new)
+    return layers.Concatenate()([x, new])
+
+
+def _transition(x: Tensor, name: str) -> Tensor:
+    # Averaging commutes with a 1×1 convolution, and leaves it a quarter of the work.
+    x = layers.AveragePooling2D(2)(_normalise(x, f"{name}.norm"))
+    return _convolution(x.shape[-1] // 2, 1, f"{name}.conv", use_bias=False)(x)
+
+
+def _normalise(x: Tensor, name: str) -> Tensor:
+    return layers.Activation("relu")(ChannelAffine(name=name)(x))
+
+
+def _convolution(filters: int, side: int, name: str, **options: object) -> keras.Layer:
+    return layers.Conv2D(filters, side, name=name, kernel_initializer="he_normal", **options)

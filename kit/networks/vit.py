@@ -1,0 +1,150 @@
+"""One vision transformer for ViT, DINOv2 and CLIP weights."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import keras
+from keras import layers, ops
+
+from kit.networks.layers import Shape, Tensor
+
+
+@dataclass(frozen=True)
+class VitSpec:
+    """The architecture; the defaults are ViT-B16's."""
+
+    width: int = 768
+    depth: int = 12
+    heads: int = 12
+    mlp_width: int = 3072
+    patch: int = 16
+    epsilon: float = 1e-12
+    activation: str = "gelu"
+    layer_scale: bool = False
+    normalise_embedding: bool = False
+
+
+def grid_side(size: int, patch: int, stride: int) -> int:
+    """How many patches fit along one side."""
+    return (size - patch) // stride + 1
+
+
+def embed(image: Tensor, spec: VitSpec, stride: int | None = None) -> Tensor:
+    """The class token and the patch tokens. A stride below the patch size overlaps patches."""
+    patches = layers.Conv2D(spec.width, spec.patch, stride or spec.patch, name="patches")(image)
+    tokens = TokenEmbedding(name="tokens")(patches)
+    if spec.normalise_embedding:
+        tokens = layers.LayerNormalization(epsilon=spec.epsilon, name="embedding_norm")(tokens)
+    return tokens
+
+
+def block(spec: VitSpec, index: int, class_token_only: bool = False) -> "EncoderBlock":
+    return EncoderBlock(
+        spec.heads,
+        spec.mlp_width,
+        spec.epsilon,
+        spec.activation,
+        spec.layer_scale,
+        class_token_only,
+        name=f"block{index}",
+    )
+
+
+def final_norm(spec: VitSpec) -> keras.Layer:
+    return layers.LayerNormalization(epsilon=spec.epsilon, name="final_norm")
+
+
+@keras.saving.register_keras_serializable("kit")
+class TokenEmbedding(keras.Layer):
+    """Flattens a grid of patches, puts the class token first and adds the positions."""
+
+    def build(self, input_shape: tuple[int, ...]) -> None:
+        _, rows, columns, width = input_shape
+        noise = keras.initializers.TruncatedNormal(stddev=0.02)
+        self.class_token = self.add_weight((1, 1, width), "zeros", name="class_token")
+        self.positions = self.add_weight((1, 1 + rows * columns, width), noise, name="positions")
+
+    def call(self, patches: Tensor) -> Tensor:
+        _, rows, columns, width = patches.shape
+        tokens = ops.reshape(patches, (-1, rows * columns, width))
+        class_token = ops.zeros_like(tokens[:, :1]) + self.class_token
+        return ops.concatenate([class_token, tokens], axis=1) + self.positions
+
+
+@keras.saving.register_keras_serializable("kit")
+class EncoderBlock(keras.Layer):
+    """Returns the tokens, and each head's attention from the class token to every token.
+
+    With `class_token_only` it computes that token alone, for a sixth of the work.
+    """
+
+    def __init__(
+        self,
+        heads: int,
+        mlp_width: int,
+        epsilon: float,
+        activation: str,
+        layer_scale: bool,
+        class_token_only: bool,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        self.heads, self.mlp_width, self.epsilon = heads, mlp_width, epsilon
+        self.activation, self.layer_scale = activation, layer_scale
+        self.class_token_only = class_token_only
+
+    def build(self, input_shape: Shape) -> None:
+        width = input_shape[-1]
+
+        def built(layer: keras.Layer, input_width: int | None = width) -> keras.Layer:
+            layer.build((None, None, input_width))
+            return layer
+
+        def dense(name: str, units: int | None, input_width: int | None = width) -> keras.Layer:
+            return built(layers.Dense(units, name=name, dtype=self.dtype_policy), input_width)
+
+        self.attention_norm, self.mlp_norm = (
+            built(layers.LayerNormalization(epsilon=self.epsilon, name=n, dtype=self.dtype_policy))
+            for n in ("attention_norm", "mlp_norm")
+        )
+        self.query, self.key, self.value, self.projection = (
+            dense(name, width) for name in ("query", "key", "value", "projection")
+        )
+        self.expand = dense("expand", self.mlp_width)
+        self.contract = dense("contract", width, self.mlp_width)
+        if self.layer_scale:
+            self.attention_scale = self.add_weight((width,), "ones", name="attention_scale")
+            self.mlp_scale = self.add_weight((width,), "ones", name="mlp_scale")
+
+    def call(self, tokens: Tensor) -> tuple[Tensor, Tensor]:
+        queries = context = self.attention_norm(tokens)
+        if self.class_token_only:
+            tokens, queries = tokens[:, :1], context[:, :1]
+        update, attention = self._attend(queries, context)
+        tokens = tokens + (update * self.attention_scale if self.layer_scale else update)
+        update = self.contract(self._activate(self.expand(self.mlp_norm(tokens))))
+        tokens = tokens + (update * self.mlp_scale if self.layer_scale else update)
+        return tokens, attention[:, :, 0]
+
+    def compute_output_shape(self, input_shape: Shape) -> tuple[Shape, Shape]:
+        batch, count, width = input_shape
+        return (batch, 1 if self.class_token_only else count, width), (batch, self.heads, count)
+
+    def _attend(self, queries: Tensor, context: Tensor) -> tuple[Tensor, Tensor]:
+        _, count, width = queries.shape
+        head_width = width // self.heads
+
+        def by_head(x: Tensor) -> Tensor:
+            split = ops.reshape(x, (-1, x.shape[1], self.heads, head_width))
+            return ops.transpose(split, (0, 2, 1, 3))
+
+        query = by_head(self.query(queries) * head_width**-0.5)
+        key, value = by_head(self.key(context)), by_head(self.value(context))
+        attention = ops.softmax(ops.einsum("bhqd,bhkd->bhqk", query, key))
+        mixed = ops.transpose(ops.matmul(attention, value), (0, 2, 1, 3))
+        return self.projection(ops.reshape(mixed, (-1, count, width))), attention
+
+    def _activate(self, x: Tensor) -> Tensor:
+        if self.activation == "quick_gelu":
+            return x * ops.sigmoid(1.702 * x)
+        return ops.gelu(x, approximate=False)

@@ -1,0 +1,35 @@
+"""Fills the templates of the pages and the model card. Every value is escaped."""
+
+from collections.abc import Mapping
+from functools import cache
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from kit import NOT_A_DEVICE
+from kit.labels import display_name
+
+
+def render(template: str, **values: object) -> str:
+    return _environment().get_template(template).render(**values)
+
+
+def with_interval(estimate: Mapping[str, float | None], digits: int = 3) -> str:
+    if estimate["value"] is None:
+        return "n/a"
+    value, low, high = (f"{estimate[part]:.{digits}f}" for part in ("value", "low", "high"))
+    return f"{value} ({low} to {high})"
+
+
+@cache
+def _environment() -> Environment:
+    environment = Environment(
+        loader=PackageLoader("kit"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+    )
+    environment.filters |= {"interval": with_interval, "shown": display_name}
+    environment.globals["not_a_device"] = NOT_A_DEVICE
+    return environment

@@ -1,0 +1,105 @@
+"""Figures, drawn without pyplot's global state."""
+
+import base64
+import io
+import math
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from matplotlib import colormaps
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from kit.files import replacing
+from kit.scoring import metrics
+
+_DPI = 110
+_COLOURS = [colormaps["tab20"](shade) for shade in (*range(0, 20, 2), *range(1, 20, 2))]
+_RELIABILITY_BINS = 5
+
+
+def save(figure: Figure, path: Path) -> None:
+    with replacing(path) as partial:
+        figure.savefig(partial, dpi=_DPI)
+
+
+def inline(figure: Figure) -> str:
+    buffer = io.BytesIO()
+    figure.savefig(buffer, format="png", dpi=_DPI)
+    return data_uri(buffer.getvalue(), "png")
+
+
+def data_uri(content: bytes, image_format: str) -> str:
+    return f"data:image/{image_format};base64,{base64.b64encode(content).decode()}"
+
+
+def history(table: pd.DataFrame, title: str) -> Figure:
+    figure, (losses, scores) = _panels(2, height=3.5)
+    for axes, names in ((losses, ("loss", "val_loss")), (scores, ("val_accuracy", "val_auroc"))):
+        for name in names:
+            axes.plot(table["epoch"], table[name], marker=".", label=name)
+        axes.set_xlabel("Epoch")
+        axes.legend(frameon=False)
+    figure.suptitle(title)
+    return figure
+
+
+def sweep(table: pd.DataFrame, title: str) -> Figure:
+    figure, (axes,) = _panels(1, height=4)
+    axes.semilogx(table["learning_rate"], table["loss"], color="0.8")
+    axes.semilogx(table["learning_rate"], table["smoothed_loss"])
+    axes.set(xlabel="Learning rate", ylabel="Training loss", title=title)
+    return figure
+
+
+def label_curves(
+    truth: np.ndarray, probabilities: np.ndarray, names: Sequence[str], prevalence: Sequence[float]
+) -> Figure:
+    """ROC, precision-recall and calibration curves, one colour a label."""
+    figure, (roc, precision, calibration) = _panels(3, height=4.6)
+    for column, name in enumerate(names):
+        known, scores = truth[:, column], probabilities[:, column]
+        if not ((known == 1).any() and (known == 0).any()):
+            continue
+        colour, points = _COLOURS[column % len(_COLOURS)], metrics.curves(known, scores)
+        x, y = np.r_[0, points["false_positive_rate"]], np.r_[0, points["sensitivity"]]
+        roc.plot(x, y, color=colour, label=name, linewidth=1.2)
+        precision.step(points["sensitivity"], points["precision"], color=colour, linewidth=1.2)
+        weights = metrics.prevalence_weights(known, prevalence[column])
+        calibration.plot(*_reliability(known, scores, weights), ".-", color=colour, linewidth=0.8)
+    for axes in (roc, calibration):
+        axes.plot([0, 1], [0, 1], color="0.7", linestyle=":")
+    roc.set(title="ROC, one against the rest", xlabel="1 - specificity", ylabel="Sensitivity")
+    precision.set(title="Precision and recall", xlabel="Recall", ylabel="Precision", ylim=(0, 1.02))
+    calibration.set(title="Calibration", xlabel="Mean probability", ylabel="Observed rate")
+    root = (lambda x: np.sign(x) * np.sqrt(np.abs(x)), lambda x: np.sign(x) * x**2)
+    calibration.set_xscale("function", functions=root)
+    calibration.set_yscale("function", functions=root)
+    ticks = [0, 0.02, 0.1, 0.3, 0.6, 1]
+    calibration.set(xticks=ticks, yticks=ticks, xlim=(0, 1), ylim=(0, 1))
+    if roc.get_legend_handles_labels()[0]:
+        figure.legend(loc="outside lower center", ncols=math.ceil(len(names) / 2), frameon=False)
+    return figure
+
+
+def _reliability(
+    truth: np.ndarray, scores: np.ndarray, weights: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Bins that expect as many positives each, since most films of a rare label score near 0."""
+    order = np.argsort(scores)
+    expected = (scores * weights)[order].cumsum()
+    bins = np.minimum(expected / expected[-1] * _RELIABILITY_BINS, _RELIABILITY_BINS - 1).astype(
+        int
+    )
+    total, said, seen = (np.bincount(bins, (v * weights)[order]) for v in (1, scores, truth == 1))
+    return said[total > 0] / total[total > 0], seen[total > 0] / total[total > 0]
+
+
+def _panels(count: int, height: float) -> tuple[Figure, list[Axes]]:
+    figure = Figure(figsize=(max(6, 4 * count), height), layout="constrained")
+    panels = list(figure.subplots(1, count, squeeze=False)[0])
+    for axes in panels:
+        axes.spines[["top", "right"]].set_visible(False)
+    return figure, panels

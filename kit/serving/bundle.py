@@ -1,0 +1,94 @@
+"""Opens and writes bundles. They hold JSON and tensors only, so opening one runs no code."""
+
+import hashlib
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from kit.errors import KitError
+from kit.files import PathLike, replacing, sha256
+from kit.serving.manifest import FORMAT_VERSION, Manifest
+
+MANIFEST_FILE, WEIGHTS_FILE, CARD_FILE = "bundle.json", "weights.safetensors", "card.md"
+IN_RUN_FOLDER = "bundle"
+MAIN_GRAPH = "classifier"
+
+_PACKAGE = Path(__file__).parents[1]
+# A wheel has the shipped models inside the package; a checkout has them beside it.
+_SHIPPED = next(
+    (p for p in [_PACKAGE / "saved_models"] if p.is_dir()), _PACKAGE.parent / "saved_models"
+)
+
+
+@dataclass(frozen=True)
+class Bundle:
+    folder: Path
+    manifest: Manifest
+
+    def verified(self, name: str) -> Path:
+        """The path of one of its files, once that is known to be as it was written."""
+        path = self.folder / name
+        if (
+            path.name != name
+            or not path.is_file()
+            or sha256(path) != self.manifest.checksums.get(name)
+        ):
+            raise KitError(f"the bundle {self.folder} is damaged: {name} is missing or changed")
+        return path
+
+    def files(self) -> dict[str, bytes]:
+        return {name: self.verified(name).read_bytes() for name in self.manifest.checksums}
+
+
+def shipped_models() -> list[str]:
+    return sorted(path.parent.name for path in _SHIPPED.glob(f"*/{MANIFEST_FILE}"))
+
+
+def find_bundle_folder(model: PathLike) -> Path | None:
+    """The bundle that a shipped model's name, a bundle's path or a run folder's path means."""
+    if isinstance(model, str) and model in shipped_models():
+        return _SHIPPED / model
+    folders = (Path(model), Path(model) / IN_RUN_FOLDER)
+    return next((folder for folder in folders if (folder / MANIFEST_FILE).is_file()), None)
+
+
+def open_bundle(model: PathLike) -> Bundle:
+    folder = find_bundle_folder(model)
+    if folder is None:
+        raise KitError(
+            f"{model} is not a bundle, a finished run or a shipped model "
+            f"({', '.join(shipped_models())})"
+        )
+    try:
+        content = json.loads((folder / MANIFEST_FILE).read_bytes())
+        if content["format_version"] > FORMAT_VERSION:
+            raise KitError(
+                f"the bundle {folder} has format {content['format_version']}, and this kit reads "
+                f"up to {FORMAT_VERSION}; upgrade the kit"
+            )
+        return Bundle(folder, Manifest(**content))
+    except (ValueError, KeyError, TypeError) as error:
+        raise KitError(f"the bundle {folder} is damaged: cannot read {MANIFEST_FILE}") from error
+
+
+def write_bundle(folder: Path, manifest: Manifest, files: Mapping[str, bytes]) -> Bundle:
+    """Write the whole bundle under a temporary name, then rename it."""
+    checksums = {name: hashlib.sha256(content).hexdigest() for name, content in files.items()}
+    with replacing(folder) as partial:
+        partial.mkdir()
+        for name, content in files.items():
+            (partial / name).write_bytes(content)
+        manifest = describe(partial, manifest.model_copy(update={"checksums": checksums})).manifest
+    return Bundle(folder, manifest)
+
+
+def describe(folder: Path, manifest: Manifest) -> Bundle:
+    """Write the manifest, and the card that is made from it."""
+    from kit.serving.card import model_card  # Prediction need not import the template engine.
+
+    texts = {CARD_FILE: model_card(manifest), MANIFEST_FILE: manifest.model_dump_json(indent=1)}
+    for name, text in texts.items():
+        with replacing(folder / name) as partial:
+            partial.write_text(text, encoding="utf-8")
+    return Bundle(folder, manifest)

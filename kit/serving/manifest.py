@@ -1,0 +1,66 @@
+"""The contents of a bundle's `bundle.json`. `docs/bundles.md` describes each field."""
+
+from typing import Any, Literal
+
+from pydantic import BaseModel
+
+from kit.datasets.credits import SYNTHETIC_SOURCE
+from kit.imaging.preprocess import Preprocessing
+from kit.serving.calls import LabelRule
+
+FORMAT_VERSION = 1
+
+
+class Origin(BaseModel):
+    """The weights that training started from."""
+
+    kind: Literal["random", "hub", "folder", "bundle", "chexnet_h5"]
+    name: str = ""
+    sha256: str = ""
+    sources: list[str] = []  # The data behind a bundle that was fine-tuned.
+
+
+class Graph(BaseModel):
+    file: str
+    precision: str
+    difference_from_float: float
+
+
+class Source(BaseModel):
+    name: str
+    terms: str
+    films: dict[str, int]  # By split.
+    positives: dict[str, int]  # By label, in `train` and `val`.
+
+
+class Calibration(BaseModel):
+    sources: list[str]
+    films: int
+    specificity: float
+    sensitivity: float
+    not_refitted: list[str] = []  # Labels that a site's data did not have.
+
+
+class Manifest(BaseModel):
+    format_version: int = FORMAT_VERSION
+    system: str
+    preset: str
+    settings: dict[str, Any]
+    exclusive: bool
+    preprocessing: Preprocessing
+    rules: list[LabelRule]
+    calibration: Calibration
+    graphs: dict[str, Graph]
+    origin: Origin
+    sources: list[Source]
+    versions: dict[str, str]
+    checksums: dict[str, str] = {}
+    evaluations: list[dict[str, Any]] = []
+
+    @property
+    def labels(self) -> list[str]:
+        return [rule.label for rule in self.rules]
+
+    @property
+    def synthetic(self) -> bool:
+        return SYNTHETIC_SOURCE in (*(s.name for s in self.sources), *self.calibration.sources)

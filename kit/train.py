@@ -1,0 +1,88 @@
+"""Train a system and write a run folder: the bundle, the split and the evaluation."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from kit import cli
+from kit.errors import KitError
+from kit.files import PathLike
+from kit.systems import NAMES
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from kit.training.run import RunResult
+
+
+def train(
+    system: str,
+    data: PathLike | Sequence[PathLike] = (),
+    preset: str = "fast",
+    settings: Mapping[str, Any] | None = None,
+    out: PathLike | None = None,
+    where: Sequence[str] = (),
+    overwrite: bool = False,
+) -> "RunResult":
+    """Train, or resume; without `data`, on synthetic phantoms."""
+    from kit.training.run import Run  # Keras takes seconds to import, and --help needs none.
+
+    return Run(system, data, preset, settings, out, where).train(overwrite)
+
+
+def sweep(
+    system: str,
+    data: PathLike | Sequence[PathLike] = (),
+    preset: str = "fast",
+    settings: Mapping[str, Any] | None = None,
+    out: PathLike | None = None,
+    where: Sequence[str] = (),
+    overwrite: bool = False,
+) -> "pd.DataFrame":
+    """The loss at exponentially growing learning rates; also written as `sweep.csv` and `.png`."""
+    from kit.training.run import Run
+
+    return Run(system, data, preset, settings, out, where).sweep(overwrite)
+
+
+def _command(
+    system: Annotated[str, typer.Argument(help=f"One of {', '.join(NAMES)}.")],
+    data: cli.Data = [],  # noqa: B006  (typer only reads it)
+    preset: Annotated[str, typer.Option(help="fast, paper, tiny, shipped, …")] = "fast",
+    changes: Annotated[
+        list[str] | None, typer.Option("--set", help="KEY=VALUE. May be repeated.")
+    ] = None,
+    out: Annotated[
+        Path | None, typer.Option(help="The run folder; by default under runs/.")
+    ] = None,
+    where: cli.Where = None,
+    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace another run.")] = False,
+    only_sweep: Annotated[
+        bool, typer.Option("--sweep", help="Only sweep the learning rate.")
+    ] = False,
+) -> None:
+    """Train a system. The same command resumes an interrupted run."""
+    settings = dict(map(_key_and_value, changes or ()))
+    arguments = system, data, preset, settings, out, where or (), overwrite
+    if only_sweep:
+        table = sweep(*arguments)
+        lowest = table["learning_rate"][table["smoothed_loss"].idxmin()]
+        print(f"The loss is lowest at {lowest:.1e}; try --set learning_rate={lowest / 10:.0e}")
+        return
+    result = train(*arguments)
+    print(result.folder)
+    cli.report_scores(result.metrics)
+    raise typer.Exit(cli.SOME_REFUSED if result.unreadable else cli.DONE)
+
+
+def _key_and_value(change: str) -> tuple[str, str]:
+    key, equals, value = change.partition("=")
+    if not equals:
+        raise KitError(f"--set takes KEY=VALUE, not {change!r}")
+    return key.strip(), value.strip()
+
+
+if __name__ == "__main__":
+    cli.run(_command)

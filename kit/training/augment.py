@@ -1,0 +1,48 @@
+"""Random views of a film. View 0 is the film itself; each other is fixed by its numbers."""
+
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+
+from kit.imaging.preprocess import Region
+from kit.training.settings import Settings
+
+_LEVELS = np.arange(256) / 255
+_BRIGHTNESS_PER_CONTRAST = 0.3
+
+
+class View(NamedTuple):
+    warp: np.ndarray  # 2 × 3, between fractions of the image.
+    tones: np.ndarray  # The new value of each grey level.
+
+    def apply(self, square: np.ndarray) -> np.ndarray:
+        side = len(square)
+        in_pixels = self.warp * (1, 1, side)
+        in_pixels[:, 2] += self.warp[:, :2].sum(axis=1) / 2 - 0.5  # OpenCV counts pixel centres.
+        return cv2.LUT(cv2.warpAffine(square, in_pixels, (side, side)), self.tones)
+
+    def from_film(self, region: Region) -> np.ndarray:
+        """The warp from the original film, of which the prepared image shows `region`."""
+        width, height = region.right - region.left, region.bottom - region.top
+        crop = [[1 / width, 0, -region.left / width], [0, 1 / height, -region.top / height]]
+        return self.warp @ np.array([*crop, [0, 0, 1]])
+
+
+def draw_view(settings: Settings, row: int, number: int) -> View:
+    if number == 0:
+        return View(np.eye(2, 3), np.arange(256, dtype=np.uint8))
+    random = np.random.default_rng([settings.seed, row, number])
+
+    def within(limit: float) -> float:
+        return random.uniform(-limit, limit)
+
+    # Zooming in more often than out keeps most views free of empty corners.
+    zoom = np.exp(within(settings.zoom) + 0.4 * settings.zoom)
+    warp = np.asarray(cv2.getRotationMatrix2D((0.5, 0.5), within(settings.rotation), zoom))
+    warp[:, 2] += within(settings.shift), within(settings.shift)
+    if settings.flip and number % 2:
+        warp[0] = (0, 0, 1) - warp[0]
+    tones = (_LEVELS ** np.exp(within(settings.gamma)) - 0.5) * np.exp(within(settings.contrast))
+    tones += 0.5 + within(_BRIGHTNESS_PER_CONTRAST * settings.contrast)
+    return View(warp, (tones.clip(0, 1) * 255).round().astype(np.uint8))

@@ -1,0 +1,25 @@
+"""Variables and a little progress in one safetensors file, replaced atomically."""
+
+import json
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import keras
+import numpy as np
+import safetensors.numpy
+
+from kit.files import replacing
+
+
+def save(path: Path, variables: Sequence[keras.Variable], progress: dict[str, Any]) -> None:
+    tensors = {str(at): np.asarray(variable.numpy()) for at, variable in enumerate(variables)}
+    with replacing(path) as partial:
+        safetensors.numpy.save_file(tensors, partial, {"progress": json.dumps(progress)})
+
+
+def restore(path: Path, variables: Sequence[keras.Variable]) -> dict[str, Any]:
+    with safetensors.safe_open(path, "numpy") as file:
+        for position, variable in enumerate(variables):
+            variable.assign(file.get_tensor(str(position)).reshape(variable.shape))
+        return json.loads(file.metadata()["progress"])

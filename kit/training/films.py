@@ -1,0 +1,46 @@
+"""The training films, decoded and preprocessed once and kept on disk."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from kit.datasets.studies import Studies
+from kit.datasets.survey import survey
+from kit.imaging.film import Film
+from kit.imaging.preprocess import Preprocessing, Region, prepare, to_input
+from kit.training.array_file import ArrayFile
+
+
+@dataclass(frozen=True)
+class PreparedFilms:
+    """Indexed by row of the usable studies."""
+
+    file: ArrayFile
+    positions: np.ndarray
+    regions: list[Region]
+
+    def read(self, rows: Iterable[int]) -> np.ndarray:
+        return self.file.read(self.positions[list(rows)])
+
+    def inputs(self, rows: np.ndarray, batch_size: int) -> Iterator[np.ndarray]:
+        for start in range(0, len(rows), batch_size):
+            yield to_input(self.read(rows[start : start + batch_size]))
+
+
+def prepare_films(
+    studies: Studies, steps: Preprocessing, path: Path
+) -> tuple[Studies, PreparedFilms]:
+    """Survey the studies, and store each readable film as the network will see it."""
+    file = ArrayFile(path, (steps.size, steps.size), np.uint8)
+    position_of = np.cumsum(studies.table["left_out"].to_numpy() == "") - 1
+    regions: dict[int, Region] = {}
+
+    def keep(row: int, film: Film) -> None:
+        square, regions[row] = prepare(film.pixels, steps)
+        file.write(position_of[row], square)
+
+    surveyed = survey(studies, keep)
+    rows = sorted(regions)
+    return surveyed, PreparedFilms(file, position_of[rows], [regions[row] for row in rows])

@@ -1,0 +1,82 @@
+"""The training loop that every system shares, and the learning-rate sweep."""
+
+import logging
+import math
+import time
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from kit.errors import KitError
+from kit.parallel import progress
+from kit.training import checkpoint, schedule
+from kit.training.learner import Learner
+from kit.training.settings import Settings
+
+log = logging.getLogger(__name__)
+
+CHECKPOINT_SECONDS = 120
+
+_SWEEP_STEPS, _SWEEP_FROM, _SWEEP_TO = 100, 1e-7, 1e-1
+_SWEEP_SMOOTHING, _SWEEP_DIVERGED = 0.1, 4
+
+
+@dataclass
+class _Progress:
+    step: int = 0
+    epoch_loss: float = 0.0
+    history: list[dict[str, float]] = field(default_factory=list)
+
+
+def fit(learner: Learner, settings: Settings, folder: Path) -> pd.DataFrame:
+    """Train, or carry on from the checkpoint in `folder`. Ends with the kept epoch's weights."""
+    last, best = folder / "last.safetensors", folder / "best.safetensors"
+    done = _Progress()
+    if last.exists():
+        done = _Progress(**checkpoint.restore(last, learner.state))
+        log.info("Resuming at step %d", done.step)
+    per_epoch = learner.pipeline.steps_per_epoch
+    total, saved_at = settings.epochs * per_epoch, time.monotonic()
+    batches = learner.pipeline.training_batches(done.step)
+    for batch in progress(batches, "Training", total, done.step, unit="step"):
+        if schedule.is_finished(settings, done.history):
+            break
+        rate = schedule.learning_rate(settings, done.history, done.step / total)
+        loss = learner.step(batch, rate)
+        if not math.isfinite(loss):
+            raise KitError(f"the loss is {loss} at step {done.step}; lower learning_rate")
+        done.step += 1
+        done.epoch_loss += loss / per_epoch
+        epoch_ended = done.step % per_epoch == 0
+        if epoch_ended:
+            _end_epoch(learner, done, rate)
+            if schedule.is_best(settings, done.history):
+                checkpoint.save(best, learner.weights, {})
+        if epoch_ended or time.monotonic() - saved_at > CHECKPOINT_SECONDS:
+            checkpoint.save(last, learner.state, asdict(done))
+            saved_at = time.monotonic()
+    checkpoint.restore(best, learner.weights)
+    return pd.DataFrame(done.history)
+
+
+def _end_epoch(learner: Learner, done: _Progress, rate: float) -> None:
+    scores = {"loss": done.epoch_loss, **learner.validate()}
+    done.history.append({"epoch": len(done.history) + 1, "learning_rate": rate, **scores})
+    done.epoch_loss = 0.0
+    listed = ", ".join(f"{name} {value:.3f}" for name, value in scores.items())
+    log.info("Epoch %d: %s", len(done.history), listed)
+
+
+def sweep_learning_rate(learner: Learner) -> pd.DataFrame:
+    """The loss as the rate grows from a to b by a(b/a)^t, until it diverges."""
+    rates = np.geomspace(_SWEEP_FROM, _SWEEP_TO, _SWEEP_STEPS)
+    steps = zip(rates, learner.pipeline.training_batches(0), strict=False)
+    losses: list[float] = []
+    for rate, batch in progress(steps, "Sweep", len(rates), unit="step"):
+        losses.append(learner.step(batch, float(rate)))
+        if not losses[-1] < _SWEEP_DIVERGED * np.mean(losses[:10]):
+            break
+    table = pd.DataFrame({"learning_rate": rates[: len(losses)], "loss": losses})
+    return table.assign(smoothed_loss=table["loss"].ewm(alpha=_SWEEP_SMOOTHING).mean())

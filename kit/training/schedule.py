@@ -1,0 +1,55 @@
+"""The checkpoint, early-stopping and plateau callbacks, and the learning rate.
+
+Each is a function of the history alone, so a resumed run needs no other state.
+"""
+
+import math
+from collections.abc import Mapping, Sequence
+
+from kit.training.settings import Settings
+
+History = Sequence[Mapping[str, float]]
+
+_WARM_UP_SHARE = 0.15
+_WARM_UP_START = 0.05
+_PLATEAU_MIN_GAIN = 1e-4
+
+
+def learning_rate(settings: Settings, history: History, share_done: float) -> float:
+    if settings.schedule == "plateau":
+        return _after_plateaus(settings, history)
+    if share_done < _WARM_UP_SHARE:
+        factor = _WARM_UP_START + (1 - _WARM_UP_START) * share_done / _WARM_UP_SHARE
+    else:
+        factor = (1 + math.cos(math.pi * (share_done - _WARM_UP_SHARE) / (1 - _WARM_UP_SHARE))) / 2
+    return settings.learning_rate * factor
+
+
+def is_best(settings: Settings, history: History) -> bool:
+    """Whether the latest epoch is the one to keep so far."""
+    return settings.keep == "last" or _epochs_since_best(history, settings.keep) == 0
+
+
+def is_finished(settings: Settings, history: History) -> bool:
+    if len(history) >= settings.epochs:
+        return True
+    if settings.stop_patience is None or not history:
+        return False
+    return _epochs_since_best(history, "val_loss") >= max(1, settings.stop_patience)
+
+
+def _epochs_since_best(history: History, measure: str) -> int:
+    sign = -1 if measure == "val_loss" else 1
+    values = [sign * epoch[measure] for epoch in history]
+    return len(values) - 1 - values.index(max(values))
+
+
+def _after_plateaus(settings: Settings, history: History) -> float:
+    rate, best, waited = settings.learning_rate, math.inf, 0
+    for epoch in history:
+        if epoch["val_loss"] < best - _PLATEAU_MIN_GAIN:
+            best, waited = epoch["val_loss"], 0
+        elif (waited := waited + 1) >= settings.plateau_patience:
+            floor = min(settings.min_learning_rate, rate)
+            rate, waited = max(rate * settings.plateau_factor, floor), 0
+    return rate

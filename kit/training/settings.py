@@ -1,0 +1,89 @@
+"""The settings that every system shares. `docs/training.md` describes each."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+
+from kit.datasets.loading import Uncertain
+from kit.errors import KitError
+from kit.imaging.preprocess import Preprocessing
+from kit.labels import label_name
+
+
+def _none_from_text(value: object) -> object:
+    return None if isinstance(value, str) and value.lower() in ("none", "all") else value
+
+
+def _label_list(value: str | list[str]) -> list[str]:
+    names = map(label_name, value.split(",") if isinstance(value, str) else value)
+    return list(dict.fromkeys(name for name in names if name))
+
+
+OrNone = BeforeValidator(_none_from_text)
+Share = Annotated[float, Field(ge=0, lt=1)]
+Count = Annotated[int, Field(ge=0)]
+Positive = Annotated[float, Field(gt=0)]
+Amount = Annotated[float, Field(ge=0)]
+
+
+class Settings(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    labels: Annotated[list[str], BeforeValidator(_label_list)] = []
+    uncertain: Uncertain = "mask"
+    val_share: Annotated[float, Field(gt=0, lt=0.5)] = 0.15
+    test_share: Annotated[float, Field(ge=0, lt=0.5)] = 0.2
+    phantoms: Annotated[int, Field(ge=24)] = 400
+    seed: Count = 0
+
+    size: Annotated[int, Field(ge=32, le=2048)] = 224
+    trim_borders: bool = False
+    clahe_clip: Amount = 0.0
+    clahe_tiles: Annotated[int, Field(ge=1)] = 8
+
+    rotation: Amount = 10.0
+    zoom: Share = 0.12
+    shift: Share = 0.06
+    gamma: Amount = 0.3
+    contrast: Amount = 0.2
+    flip: bool = True
+
+    backbone: str
+    weights: str = ""
+    trained_blocks: Annotated[Count | None, OrNone] = None
+    cached_views: Count = 0
+    patch_dropout: Share = 0.0
+    precision: Literal["auto", "float32", "mixed_bfloat16", "mixed_float16"] = "auto"
+
+    epochs: Count
+    batch_size: Annotated[int, Field(ge=1)] = 16
+    learning_rate: Positive
+    head_rate_factor: Positive = 1.0
+    gradient_clip: Annotated[Positive | None, OrNone] = None
+    schedule: Literal["cosine", "plateau"] = "cosine"
+    plateau_factor: Share = 0.2
+    plateau_patience: Count = 3
+    min_learning_rate: Amount = 1e-7
+    stop_patience: Annotated[Count | None, OrNone] = None
+    keep: Literal["last", "val_accuracy", "val_auroc", "val_loss"] = "last"
+
+    prevalence: str = "data"
+    specificity: Annotated[float, Field(gt=0, le=1)] = 0.95
+    sensitivity: Annotated[float, Field(gt=0, le=1)] = 0.90
+    store_weights: bool = True
+
+    @classmethod
+    def checked(cls, values: Mapping[str, Any]) -> Self:
+        try:
+            return cls(**values)
+        except ValidationError as error:
+            problem = error.errors()[0]
+            name = problem["loc"][0]
+            if problem["type"] == "extra_forbidden":
+                known = ", ".join(sorted(cls.model_fields))
+                raise KitError(f"no setting is named {name!r}; there are {known}") from None
+            raise KitError(f"{name}={problem['input']}: {problem['msg'].lower()}") from None
+
+    def preprocessing(self) -> Preprocessing:
+        return Preprocessing(**self.model_dump(include=set(Preprocessing.model_fields)))

@@ -1,0 +1,89 @@
+"""What a system hands to the shared fit path."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
+
+import keras
+import numpy as np
+
+from kit.datasets.studies import Studies
+from kit.errors import KitError
+from kit.networks.backbones import Encoder, EncoderOptions, build_encoder
+from kit.networks.layers import ChannelAffine, Tensor
+from kit.serving.calls import LabelRule
+from kit.training.settings import Settings
+
+HEAD = "head"  # Layers whose names start so are new, not pretrained.
+LAST_LAYER = "head_scores"
+
+SystemSettings = TypeVar("SystemSettings", bound=Settings)
+
+
+@dataclass(frozen=True)
+class Network:
+    encoder: Encoder
+    logits: Tensor
+    maps: Tensor  # Rows × columns × labels, or × 1 for a map that all labels share.
+    exclusive: bool
+
+    def outputs(self) -> dict[str, Tensor]:
+        return {"logits": self.logits, "maps": self.maps, "features": self.encoder.features}
+
+    def model(self) -> keras.Model:
+        return keras.Model(self.encoder.image, self.outputs())
+
+    def probability_model(self, rules: Sequence[LabelRule] = ()) -> keras.Model:
+        """Image → probabilities, calibrated by `rules` if they are given."""
+        logits = self.logits
+        if rules:
+            calibration = ChannelAffine(name="calibration", trainable=False, dtype="float32")
+            logits = calibration(logits)
+            calibration.set_weights(list(np.transpose([(r.scale, r.bias) for r in rules])))
+        activation = "softmax" if self.exclusive else "sigmoid"
+        probabilities = keras.layers.Activation(activation, dtype="float32")(logits)
+        return keras.Model(self.encoder.image, probabilities)
+
+    def frozen_output(self, trained_blocks: int | None) -> Tensor:
+        """Where the frozen part ends and the part that trains begins."""
+        blocks = self.encoder.blocks
+        if trained_blocks is None or trained_blocks >= len(blocks):
+            return self.encoder.image
+        return blocks[-1 - trained_blocks]
+
+    def freeze(self, trained_blocks: int | None) -> None:
+        end = self.frozen_output(trained_blocks)
+        if end is not self.encoder.image:
+            keras.Model(self.encoder.image, end).trainable = False
+
+
+@dataclass(frozen=True)
+class Objective:
+    """What a network is fitted to."""
+
+    losses: Mapping[str, Callable[[Tensor, Tensor], Tensor]]  # By the network's output.
+    # A row, and the matrix from film to augmented image (both in fractions) → each loss's target.
+    targets: Callable[[int, np.ndarray], dict[str, np.ndarray]]
+    epoch_rows: Callable[[np.random.Generator], np.ndarray]  # As many in every epoch.
+
+
+@dataclass(frozen=True)
+class System(Generic[SystemSettings]):
+    name: str
+    settings: type[SystemSettings]
+    presets: Mapping[str, Mapping[str, Any]]
+    exclusive: bool  # One class a film, as opposed to any number of findings.
+    usual_labels: tuple[str, ...]
+    network: Callable[[SystemSettings, int], Network]
+    objective: Callable[[SystemSettings, Studies, Network], Objective]
+
+    def configure(self, preset: str, changes: Mapping[str, Any] | None = None) -> SystemSettings:
+        if preset not in self.presets:
+            known = ", ".join(self.presets)
+            raise KitError(f"{self.name} has no preset {preset!r}; choose from {known}")
+        return self.settings.checked({**self.presets[preset], **(changes or {})})
+
+
+def encoder_for(settings: Settings) -> Encoder:
+    options = EncoderOptions(settings.size, settings.trained_blocks, settings.patch_dropout)
+    return build_encoder(settings.backbone, options)

@@ -1,0 +1,142 @@
+"""Where a network's weights start from, and how a bundle stores and restores them."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import keras
+import numpy as np
+import safetensors.numpy
+
+from kit.errors import KitError
+from kit.files import sha256
+from kit.labels import FINDINGS
+from kit.networks import chexnet_h5, hub
+from kit.networks.backbones import find_backbone
+from kit.networks.layers import named_weights
+from kit.serving.bundle import WEIGHTS_FILE, Bundle, find_bundle_folder, open_bundle
+from kit.serving.manifest import Origin
+from kit.training.settings import Settings
+from kit.training.stage import HEAD, LAST_LAYER, Network
+
+RANDOM = "random"
+
+
+def locate_start(settings: Settings) -> tuple[Origin, Path | None]:
+    """What the `weights` setting names, downloaded if need be."""
+    source = settings.weights or find_backbone(settings.backbone).weights
+    if source == RANDOM:
+        return Origin(kind="random"), None
+    if source.lower().endswith((".h5", ".hdf5")):
+        if not Path(source).is_file():
+            raise KitError(f"no such weights file: {source}")
+        return Origin(kind="chexnet_h5", sha256=sha256(Path(source))), Path(source)
+    if folder := find_bundle_folder(source):
+        parent = open_bundle(folder)
+        checksum = sha256(_stored_weights(parent))
+        sources = [*parent.manifest.origin.sources, *(s.name for s in parent.manifest.sources)]
+        origin = Origin(
+            kind="bundle", name=parent.manifest.system, sha256=checksum, sources=sources
+        )
+        return origin, folder
+    folder = hub.fetch(source)
+    checksum = sha256(folder / hub.WEIGHTS_FILE)
+    if Path(source).is_dir():
+        return Origin(kind="folder", sha256=checksum), folder
+    return Origin(kind="hub", name=source, sha256=checksum), folder
+
+
+def load_start(
+    network: Network, backbone: str, labels: Sequence[str], origin: Origin, path: Path | None
+) -> None:
+    if path is None:
+        return
+    if origin.kind == "chexnet_h5":
+        _copy_last_layer(network, labels, FINDINGS, chexnet_h5.load(network.encoder.model(), path))
+    elif origin.kind == "bundle":
+        _start_from_bundle(network, backbone, labels, open_bundle(path))
+    else:
+        _load_checkpoint(network, backbone, path)
+
+
+def to_store(network: Network, origin: Origin) -> dict[str, np.ndarray]:
+    """Every weight, less the frozen ones that a download can bring back."""
+    weights = named_weights(network.model())
+    frozen_layers = {name.split("/")[0] for name in weights} - {
+        name.split("/")[0] for name, weight in weights.items() if weight.trainable
+    }
+    return {
+        name: weight.numpy()
+        for name, weight in weights.items()
+        if origin.kind != "hub" or name.split("/")[0] not in frozen_layers
+    }
+
+
+def restore(network: Network, bundle: Bundle) -> None:
+    """Give a network of the bundle's own architecture the bundle's weights."""
+    stored = safetensors.numpy.load_file(_stored_weights(bundle))
+    _restore_frozen(network, bundle, stored)
+    assign(network.model(), stored)
+
+
+def assign(model: keras.Model, values: Mapping[str, np.ndarray]) -> None:
+    for name, weight in named_weights(model).items():
+        if name in values:
+            weight.assign(values[name])
+
+
+def _stored_weights(bundle: Bundle) -> Path:
+    if WEIGHTS_FILE not in bundle.manifest.checksums:
+        raise KitError(f"{bundle.folder} holds only its served graph, no weights to train from")
+    return bundle.verified(WEIGHTS_FILE)
+
+
+def _load_checkpoint(network: Network, backbone: str, folder: Path) -> None:
+    try:
+        find_backbone(backbone).load(network.encoder.model(), folder)
+    except (KeyError, ValueError, safetensors.SafetensorError) as error:
+        raise KitError(f"the weights in {folder} do not fit {backbone} ({error})") from error
+
+
+def _restore_frozen(network: Network, bundle: Bundle, stored: Mapping[str, np.ndarray]) -> None:
+    if named_weights(network.encoder.model()).keys() <= stored.keys():
+        return
+    origin = bundle.manifest.origin
+    folder = hub.fetch(origin.name)
+    if sha256(folder / hub.WEIGHTS_FILE) != origin.sha256:
+        raise KitError(f"{origin.name} has changed since {bundle.folder} was trained from it")
+    _load_checkpoint(network, bundle.manifest.settings["backbone"], folder)
+
+
+def _start_from_bundle(
+    network: Network, backbone: str, labels: Sequence[str], parent: Bundle
+) -> None:
+    if (theirs := parent.manifest.settings["backbone"]) != backbone:
+        raise KitError(f"{parent.folder} is a {theirs}, not a {backbone}; --set backbone={theirs}")
+    stored = safetensors.numpy.load_file(_stored_weights(parent))
+    _restore_frozen(network, parent, stored)
+    same_head = parent.manifest.exclusive == network.exclusive
+    left_behind = LAST_LAYER if same_head else HEAD
+    try:
+        assign(network.model(), {n: v for n, v in stored.items() if not n.startswith(left_behind)})
+    except ValueError as error:
+        size = parent.manifest.preprocessing.size
+        raise KitError(f"{parent.folder} was trained at {size} px; --set size={size}") from error
+    if same_head:
+        last_layer = stored[f"{LAST_LAYER}/0"], stored[f"{LAST_LAYER}/1"]
+        _copy_last_layer(network, labels, parent.manifest.labels, last_layer)
+
+
+def _copy_last_layer(
+    network: Network,
+    labels: Sequence[str],
+    their_labels: Sequence[str],
+    their_weights: tuple[np.ndarray, np.ndarray],
+) -> None:
+    """Labels that both models have keep what was learned for them."""
+    layer = network.model().get_layer(LAST_LAYER)
+    weights = layer.get_weights()
+    for ours, theirs in zip(weights, their_weights, strict=True):
+        if ours.shape[:-1] == theirs.shape[:-1]:
+            for label in set(labels) & set(their_labels):
+                ours[..., labels.index(label)] = theirs[..., their_labels.index(label)]
+    layer.set_weights(weights)
