@@ -7,8 +7,8 @@ from kit.imaging.preprocess import Preprocessing, prepare
 
 _SIDE = 32
 _THUMBNAIL = Preprocessing(size=4 * _SIDE, trim_borders=True)
-_SAME_FILM = 0.93
-_SKETCH_WIDTH, _SKETCH_SLACK = 128, 0.13
+_SAME_FILM = 0.85  # Different real films reach about 0.66; copies are mostly above 0.93.
+_SKETCH_WIDTH, _SKETCH_SLACK = 128, 0.1
 _BLOCK = 2048
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from pydantic import BaseModel, ConfigDict
 
 _WORKING_SIDE = 512
-_BORDER_LEVEL = 8  # Grey levels that JPEG noise leaves in a black border.
+_BORDER_LEVEL = 16  # Grey levels that JPEG noise leaves in a black border.
 _CLIPPED_SHARE = 0.005
 
 

@@ -14,11 +14,9 @@ MANIFEST_FILE, WEIGHTS_FILE, CARD_FILE = "bundle.json", "weights.safetensors", "
 IN_RUN_FOLDER = "bundle"
 MAIN_GRAPH = "classifier"
 
-_PACKAGE = Path(__file__).parents[1]
 # A wheel has the shipped models inside the package; a checkout has them beside it.
-_SHIPPED = next(
-    (p for p in [_PACKAGE / "saved_models"] if p.is_dir()), _PACKAGE.parent / "saved_models"
-)
+_IN_WHEEL, _IN_CHECKOUT = (folder / "saved_models" for folder in Path(__file__).parents[1:3])
+_SHIPPED = _IN_WHEEL if _IN_WHEEL.is_dir() else _IN_CHECKOUT
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,9 @@ from pydantic import BaseModel, ConfigDict
 
 from kit.labels import NORMAL
 
+PRESENT, INDETERMINATE, ABSENT = "present", "indeterminate", "absent"
+NOT_VALIDATED = "not validated"
+
 
 class LabelRule(BaseModel):
     """What was fitted on `val` for one label."""
@@ -23,14 +26,6 @@ class LabelRule(BaseModel):
     not_validated_because: str = ""
     val_positives: int = 0
 
-    def call(self, probability: float) -> str:
-        """`present`, `absent` or `indeterminate`; `not validated` if no call can be made."""
-        if not self.validated or self.present_above is None or self.absent_below is None:
-            return "not validated"
-        if probability > self.present_above:
-            return "present"
-        return "absent" if probability < self.absent_below else "indeterminate"
-
 
 def activate(logits: np.ndarray, exclusive: bool) -> np.ndarray:
     if exclusive:
@@ -43,10 +38,24 @@ def calibrated(logits: np.ndarray, rules: Sequence[LabelRule], exclusive: bool) 
     return activate(logits * scale + bias, exclusive)
 
 
-def findings(probabilities: np.ndarray, rules: Sequence[LabelRule], exclusive: bool) -> list[str]:
-    """The validated labels that are called present. `normal` is never a finding."""
-    if exclusive:
-        top = rules[int(probabilities.argmax())]
-        return [top.label] if top.validated and top.label != NORMAL else []
-    pairs = zip(rules, probabilities, strict=True)
-    return [rule.label for rule, probability in pairs if rule.call(probability) == "present"]
+def make_calls(probabilities: np.ndarray, rules: Sequence[LabelRule], exclusive: bool) -> list[str]:
+    """What is said of each label. A softmax model speaks only of its top class."""
+    top = int(probabilities.argmax())
+    return [
+        _class_call(rule, position == top) if exclusive else _finding_call(rule, probability)
+        for position, (rule, probability) in enumerate(zip(rules, probabilities, strict=True))
+    ]
+
+
+def _class_call(rule: LabelRule, is_top: bool) -> str:
+    if not rule.validated:
+        return NOT_VALIDATED
+    return PRESENT if is_top and rule.label != NORMAL else ""
+
+
+def _finding_call(rule: LabelRule, probability: float) -> str:
+    if not rule.validated or rule.present_above is None or rule.absent_below is None:
+        return NOT_VALIDATED
+    if probability > rule.present_above:
+        return PRESENT
+    return ABSENT if probability < rule.absent_below else INDETERMINATE

@@ -12,8 +12,8 @@ from kit.imaging.heatmap import HeatMap
 from kit.imaging.preprocess import Region, prepare, to_input
 from kit.imaging.reader import read_frontal
 from kit.parallel import ordered_map
-from kit.serving import calls
 from kit.serving.bundle import MAIN_GRAPH, open_bundle
+from kit.serving.calls import PRESENT, calibrated, make_calls
 from kit.serving.runner import Runner
 
 OK, REFUSED, SKIPPED = "ok", "refused: ", "skipped: "
@@ -24,16 +24,23 @@ class Reading:
     labels: list[str]
     logits: np.ndarray
     probabilities: np.ndarray
-    findings: list[str]
+    calls: list[str]
     features: np.ndarray
     maps: np.ndarray
     region: Region
 
+    @property
+    def findings(self) -> list[str]:
+        pairs = zip(self.labels, self.calls, strict=True)
+        return [label for label, call in pairs if call == PRESENT]
+
+    @property
+    def has_map_per_label(self) -> bool:
+        return self.maps.shape[-1] > 1
+
     def heat_map(self, label: str) -> HeatMap:
-        shared_by_all = self.maps.shape[-1] == 1
-        return HeatMap(
-            self.maps[..., 0 if shared_by_all else self.labels.index(label)], self.region
-        )
+        channel = self.labels.index(label) if self.has_map_per_label else 0
+        return HeatMap(self.maps[..., channel], self.region)
 
     def most_likely(self) -> str:
         return self.labels[int(self.probabilities.argmax())]
@@ -63,10 +70,10 @@ class Classifier:
         rules, exclusive = self.manifest.rules, self.manifest.exclusive
         square, region = prepare(film.pixels, self.manifest.preprocessing)
         outputs = self._run(to_input(square))
-        probabilities = calls.calibrated(outputs["logits"], rules, exclusive)
-        found = calls.findings(probabilities, rules, exclusive)
+        probabilities = calibrated(outputs["logits"], rules, exclusive)
+        calls = make_calls(probabilities, rules, exclusive)
         return Reading(
-            self.labels, probabilities=probabilities, findings=found, region=region, **outputs
+            self.labels, probabilities=probabilities, calls=calls, region=region, **outputs
         )
 
     def feature_width(self) -> int:

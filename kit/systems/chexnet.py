@@ -26,7 +26,7 @@ _FAST: dict[str, Any] = {
     "backbone": "densenet121",
     "trim_borders": True,
     "trained_blocks": 2,
-    "cached_views": 4,
+    "cached_views": 3,
     "pooling_sharpness": 1.0,
     "box_weight": 0.6,
     "epochs": 4,

@@ -41,7 +41,7 @@ def draw_view(settings: Settings, row: int, number: int) -> View:
     zoom = np.exp(within(settings.zoom) + 0.4 * settings.zoom)
     warp = np.asarray(cv2.getRotationMatrix2D((0.5, 0.5), within(settings.rotation), zoom))
     warp[:, 2] += within(settings.shift), within(settings.shift)
-    if settings.flip and number % 2:
+    if settings.flip and (row + number) % 2:
         warp[0] = (0, 0, 1) - warp[0]
     tones = (_LEVELS ** np.exp(within(settings.gamma)) - 0.5) * np.exp(within(settings.contrast))
     tones += 0.5 + within(_BRIGHTNESS_PER_CONTRAST * settings.contrast)

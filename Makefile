@@ -1,0 +1,20 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test
+
+demo: .venv/requirements.installed
+	$(BIN)/streamlit run apps/demo.py
+
+test: .venv/requirements-dev.installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/pytest -n 2 --dist loadfile
+
+$(BIN)/pip:
+	$(PYTHON) -m venv .venv
+
+.venv/%.installed: %.txt requirements.txt pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install -r $< -e .
+	touch $@

@@ -1,0 +1,32 @@
+"""Writes DICOM files for the tests."""
+
+import io
+
+import pydicom
+from pydicom import uid
+
+
+def dataset(pixels, bits=None, photometric="MONOCHROME2", **header):
+    film = pydicom.Dataset()
+    film.SOPClassUID = uid.ComputedRadiographyImageStorage
+    film.Modality = "CR"
+    film.set_pixel_data(pixels, photometric, bits or 8 * pixels.itemsize)
+    film.update(header)
+    return film
+
+
+def encoded(film):
+    buffer = io.BytesIO()
+    film.save_as(buffer, enforce_file_format=True)
+    return buffer.getvalue()
+
+
+def dicom(pixels, bits=None, photometric="MONOCHROME2", **header):
+    return encoded(dataset(pixels, bits, photometric, **header))
+
+
+def lut(first, values, bits):
+    item = pydicom.Dataset()
+    item.add_new("LUTDescriptor", "US", [len(values), first, bits])
+    item.add_new("LUTData", "OW", values.astype("<u2").tobytes())
+    return [item]

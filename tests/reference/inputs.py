@@ -1,0 +1,25 @@
+"""The seeded inputs that both the reference libraries and our networks are given."""
+
+import numpy as np
+
+VGG_DEPTHS = {"vgg16": (2, 2, 3, 3, 3), "vgg19": (2, 2, 4, 4, 4)}
+
+
+def grey_image(size):
+    """Smooth waves and noise in [-1, 1], as a batch of one."""
+    y, x = np.mgrid[:size, :size] / size
+    noise = np.random.default_rng(0).uniform(-0.2, 0.2, (size, size))
+    return (0.7 * np.sin(9 * x) * np.cos(5 * y) + noise)[None, ..., None].astype(np.float32)
+
+
+def vgg_tensors(name):
+    """Random convolutions under timm's names: a VGG checkpoint is too large to keep."""
+    random, tensors, index, inputs = np.random.default_rng(0), {}, 0, 3
+    for depth, filters in zip(VGG_DEPTHS[name], (64, 128, 256, 512, 512), strict=True):
+        for _ in range(depth):
+            kernel = random.standard_normal((filters, inputs, 3, 3), np.float32)
+            tensors[f"features.{index}.weight"] = kernel * (2 / (9 * inputs)) ** 0.5
+            tensors[f"features.{index}.bias"] = random.standard_normal(filters, np.float32) / 10
+            index, inputs = index + 2, filters
+        index += 1
+    return tensors

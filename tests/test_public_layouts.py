@@ -1,0 +1,105 @@
+"""NIH, CheXpert and MIMIC-CXR, on small made-up tables in their layouts."""
+
+import gzip
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from kit.datasets.loading import load_for_model, load_studies
+from kit.datasets.relabel import FITS_NO_CLASS
+from kit.errors import KitError
+from kit.labels import FINDINGS
+from tests.conftest import touch
+
+NIH = """Image Index,Finding Labels,Follow-up #,Patient ID,Patient Age,Patient Sex,View Position,\
+OriginalImage[Width,Height],OriginalImagePixelSpacing[x,y],
+1_0.png,Effusion|Mass|Pneumonia,0,1,058Y,M,PA,2000,2000,0.1,0.1,
+2_0.png,No Finding,0,2,412,F,AP,2000,2000,0.1,0.1,
+3_0.png,Infiltration,0,3,006M,F,AP,2000,2000,0.1,0.1,
+4_0.png,Effusion,0,4,30,F,AP,2000,2000,0.1,0.1,
+"""
+BOXES = "Image Index,Finding Label,Bbox [x,y,w,h],,,\n3_0.png,Infiltrate,256,512,256,128\n"
+CHEXPERT = "Path,Sex,Age,Frontal/Lateral,AP/PA,No Finding,Pleural Effusion,Support Devices\n"
+
+
+def classes(data, uncertain="mask"):
+    studies = load_for_model(data, True, (), (), uncertain)
+    causes = studies.table["left_out"]
+    return causes.where(causes != "", studies.truth.idxmax(axis=1)).tolist()
+
+
+@pytest.fixture
+def nih(tmp_path):
+    touch(tmp_path, *(f"images_00{n}/images/{n}_0.jpg" for n in (1, 2, 3)))
+    (tmp_path / "Data_Entry_2017.csv").write_text(NIH)
+    (tmp_path / "BBox_List_2017.csv").write_text(BOXES)
+    (tmp_path / "train_val_list.txt").write_text("1_0.png\n2_0.png\n")
+    (tmp_path / "test_list.txt").write_text("3_0.png\n")
+    return tmp_path
+
+
+def test_nih(nih):
+    studies = load_studies(nih)
+    assert studies.labels == [*FINDINGS, "normal"]
+    assert studies.table["split"].tolist() == ["train", "train", "test", ""]
+    np.testing.assert_array_equal(studies.table["age"], [58, np.nan, 0.5, 30])
+    assert studies.table["boxes"][2] == (("infiltration", (0.25, 0.5, 0.5, 0.625)),)
+    assert classes(nih) == ["effusion_pneumonia", "normal", FITS_NO_CLASS, "no such file"]
+
+
+def test_a_splits_table_overrides_nihs_lists(nih):
+    (nih / "splits.csv").write_text("image,split\n1_0.png,val\n")
+    assert load_studies(nih).table["split"].tolist() == ["val", "", "", ""]
+
+
+def test_a_misspelt_nih_finding_is_named(nih):
+    (nih / "Data_Entry_2017.csv").write_text(NIH.replace("Infiltration", "Infiltation"))
+    with pytest.raises(KitError, match="row 4: finding_labels is 'Infiltation'"):
+        load_studies(nih)
+
+
+def test_chexpert(tmp_path):
+    rows = {
+        "train/patient01/study1/view1_frontal.jpg": "Female,68,Frontal,AP,,-1.0,",
+        "train/patient01/study1/view2_lateral.jpg": "Female,68,Lateral,,,-1.0,",
+        "train/patient02/study1/view1_frontal.jpg": "Male,41,Frontal,PA,1.0,,1.0",
+        "valid/patient03/study1/view1_frontal.jpg": "Male,50,Frontal,PA,0.0,1.0,0.0",
+    }
+    touch(tmp_path, *rows)
+    for name in ("train", "valid"):
+        lines = [f"CheXpert-v1.0-small/{p},{row}\n" for p, row in rows.items() if name in p]
+        (tmp_path / f"{name}.csv").write_text(CHEXPERT + "".join(lines))
+    studies = load_studies(tmp_path)
+    assert studies.table["path"].tolist() == [str(tmp_path / path) for path in rows]
+    assert studies.table["split"].tolist() == ["train", "train", "train", "test"]
+    assert studies.patients().tolist() == [0, 0, 1, 2]
+    np.testing.assert_array_equal(studies.truth["effusion"], [np.nan, np.nan, 0, 1])
+    assert classes(tmp_path) == ["a label is uncertain", "lateral view", "normal", "effusion"]
+    assert classes(tmp_path, uncertain="one")[0] == "effusion"
+
+
+def test_mimic(tmp_path):
+    films = ["p10/p101/s1/aa", "p10/p101/s1/bb", "p10/p102/s2/cc", "p10/p102/s3/dd"]
+    touch(tmp_path, *(f"files/{film}.jpg" for film in films), "files/p10/p101/s1.txt")
+    tables = {
+        "metadata": "dicom_id,subject_id,study_id,ViewPosition\n"
+        "aa,101,1,PA\nbb,101,1,LL\ncc,102,2,\ndd,102,3,AP\n",
+        "split": "dicom_id,split\naa,validate\nbb,validate\ncc,train\ndd,train\n",
+        "chexpert": "subject_id,study_id,Edema,Pleural Effusion\n102,2,,1.0\n101,1,1.0,0.0\n",
+    }
+    for name, text in tables.items():
+        (tmp_path / f"mimic-cxr-2.0.0-{name}.csv.gz").write_bytes(gzip.compress(text.encode()))
+    studies = load_studies(tmp_path)
+    assert studies.left_out_counts() == {"lateral view": 1, "its study has no labels": 1}
+    assert studies.usable().table["split"].tolist() == ["val", "train"]
+    assert studies.usable().truth.to_dict("list") == {"edema": [1, 0], "effusion": [0, 1]}
+
+
+def test_real_nih_maps_to_the_published_eight_class_table(real_data):
+    ours = load_for_model(real_data / "nih", True, (), (), "mask").usable()
+    given = pd.read_csv(real_data / "eight_class.csv").query("source == 'nih'")
+    names = [Path(path).name for path in ours.table["path"]]
+    expected = dict(zip(given["path"].str.removeprefix("nih/images/"), given["label"], strict=True))
+    assert dict(zip(names, ours.truth.idxmax(axis=1), strict=True)) == expected

@@ -1,0 +1,212 @@
+import io
+from contextlib import suppress
+
+import cv2
+import numpy as np
+import pydicom
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from PIL import Image
+from pydicom import uid
+from pydicom.data import get_testdata_file
+from pydicom.pixels import apply_modality_lut, apply_voi_lut
+
+from kit.errors import RefusedImage, SkippedImage
+from kit.imaging.discovery import find_files
+from kit.imaging.film import parse_age, to_eight_bits
+from kit.imaging.reader import read_film, read_frontal
+from kit.imaging.sample import sample_film
+from tests.conftest import phantom, touch
+from tests.dicom_files import dataset, dicom, encoded, lut
+
+GREY = to_eight_bits(phantom()[20:220, 10:250])
+TWELVE = GREY.astype(np.uint16) * 16
+
+
+def picture(image, file_format="PNG", **options):
+    buffer = io.BytesIO()
+    (Image.fromarray(image) if isinstance(image, np.ndarray) else image).save(
+        buffer, file_format, **options
+    )
+    return buffer.getvalue()
+
+
+def rotated_with_exif():
+    exif = Image.Exif()
+    exif[274] = 6
+    return picture(np.rot90(GREY), "JPEG", quality=100, exif=exif)
+
+
+def palette():
+    image = Image.fromarray(255 - GREY).convert("P")
+    image.putpalette([255 - level for level in range(256) for _ in range(3)])
+    return picture(image)
+
+
+def compressed(syntax):
+    film = dataset(TWELVE, 12)
+    film.compress(syntax)
+    return encoded(film)
+
+
+def deflated():
+    film = dataset(TWELVE, 12)
+    film.file_meta.TransferSyntaxUID = uid.DeflatedExplicitVRLittleEndian
+    return encoded(film)
+
+
+def baseline_jpeg():
+    film = dataset(GREY)
+    film.file_meta.TransferSyntaxUID = uid.JPEGBaseline8Bit
+    film.PixelData = pydicom.encaps.encapsulate([picture(GREY, "JPEG", quality=100)])
+    return encoded(film)
+
+
+def without_meta():
+    film, buffer = dataset(TWELVE, 12), io.BytesIO()
+    del film.file_meta
+    film.save_as(buffer, implicit_vr=True, little_endian=True)
+    return buffer.getvalue()
+
+
+def padded():
+    stored = np.where(GREY == 0, -2000, 4080 - TWELVE.astype(np.int16)).astype(np.int16)
+    film = dataset(stored, photometric="MONOCHROME1")
+    film.add_new("PixelPaddingValue", "SS", -2000)
+    return encoded(film)
+
+
+SQUARED = np.round(np.sqrt(GREY / 255) * 4095).astype(np.uint16)
+FORMS = {
+    "png": lambda: picture(GREY),
+    "bmp": lambda: picture(GREY, "BMP"),
+    "tiff": lambda: picture(GREY, "TIFF"),
+    "rgb": lambda: picture(Image.fromarray(GREY).convert("RGB")),
+    "rgba": lambda: picture(Image.fromarray(GREY).convert("RGBA")),
+    "palette": palette,
+    "jpeg with exif rotation": rotated_with_exif,
+    "10 of 16 bits": lambda: picture(TWELVE // 4),
+    "14 of 16 bits in tiff": lambda: picture(TWELVE * 4, "TIFF"),
+    "12 of 16 bits in rgb": lambda: cv2.imencode(".png", np.dstack([TWELVE] * 3))[1].tobytes(),
+    "float tiff": lambda: picture(GREY / np.float32(255), "TIFF"),
+    "dicom": lambda: dicom(TWELVE, 12),
+    "dicom rgb": lambda: dicom(np.dstack([GREY] * 3), photometric="RGB"),
+    "no preamble": lambda: dicom(TWELVE, 12)[132:],
+    "marker but no preamble": lambda: dicom(TWELVE, 12)[128:],
+    "no file meta": without_meta,
+    "monochrome1": lambda: dicom(4095 - TWELVE, 12, "MONOCHROME1"),
+    "inverse shape": lambda: dicom(4095 - TWELVE, 12, PresentationLUTShape="INVERSE"),
+    "inverted once": lambda: dicom(
+        4095 - TWELVE, 12, "MONOCHROME1", PresentationLUTShape="INVERSE"
+    ),
+    "signed": lambda: dicom(TWELVE.astype(np.int16) - 2048, 12),
+    "negative slope": lambda: dicom(4095 - TWELVE, 12, RescaleSlope=-1, RescaleIntercept=4095),
+    "padding": padded,
+    "modality lut": lambda: dicom(
+        SQUARED, 12, ModalityLUTSequence=lut(0, np.arange(4096) ** 2 / 4095, 16)
+    ),
+    "8-bit voi lut, before the window": lambda: dicom(
+        SQUARED,
+        12,
+        VOILUTSequence=lut(0, np.round((np.arange(4096) / 4095) ** 2 * 255), 8),
+        WindowCenter=10,
+        WindowWidth=5,
+    ),
+    "deflated": deflated,
+    "rle": lambda: compressed(uid.RLELossless),
+    "jpeg-ls": lambda: compressed(uid.JPEGLSLossless),
+    "jpeg 2000": lambda: compressed(uid.JPEG2000Lossless),
+    "jpeg baseline": baseline_jpeg,
+}
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_every_form_gives_the_same_pixels(form):
+    assert np.abs(read_film(FORMS[form]()).pixels - GREY.astype(int)).max() <= 2
+
+
+@pytest.mark.parametrize("function", ["LINEAR", "LINEAR_EXACT", "SIGMOID"])
+def test_the_first_window_is_applied_after_the_rescale_as_pydicom_does(function):
+    window = {"WindowCenter": [3000, 10], "WindowWidth": [2500, 5], "VOILUTFunction": function}
+    film = dataset(TWELVE, 12, RescaleSlope=2, RescaleIntercept=-500, **window)
+    expected = to_eight_bits(apply_voi_lut(apply_modality_lut(TWELVE, film), film))
+    assert np.abs(read_film(encoded(film)).pixels - expected.astype(int)).max() <= 1
+
+
+def test_lossless_jpeg_decodes():
+    film = pydicom.dcmread(sample_film().with_name("JPEG-LL.dcm"))
+    film.Modality = "CR"
+    assert read_film(encoded(film)).pixels.shape == (1024, 256)
+
+
+def test_header_facts():
+    film = read_film(dicom(GREY, PatientAge="062Y", PatientSex="F", ViewPosition="AP"))
+    assert (film.age, film.sex, film.view) == (62, "F", "AP")
+
+
+@pytest.mark.parametrize(
+    ("text", "years"), [("062Y", 62), ("62", 62), ("006M", 0.5), ("000Y", None), ("412", None)]
+)
+def test_ages(text, years):
+    assert parse_age(text) == years
+
+
+def twelve_bit_jpeg():
+    film = pydicom.dcmread(get_testdata_file("JPEG-lossy.dcm", download=False))
+    film.Modality = "CR"
+    return encoded(film)
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (lambda: b"", "empty"),
+        (lambda: b"hello", "not a PNG"),
+        (lambda: picture(GREY)[:-500], "truncated"),
+        (lambda: picture(GREY, "JPEG")[:-500], "truncated"),
+        (lambda: dicom(TWELVE)[:-500], "truncated"),
+        (lambda: dicom(TWELVE)[:400], "truncated"),
+        (lambda: compressed(uid.JPEG2000Lossless)[:-500], "truncated"),
+        (lambda: picture(GREY * 0 + 7), "blank"),
+        (lambda: picture(GREY[:8]), "under the limit"),
+        (lambda: dicom(TWELVE, Rows=30000, Columns=30000), "over the limit"),
+        (lambda: dicom(TWELVE, Modality="CT"), "CT"),
+        (lambda: dicom(np.stack([TWELVE] * 2)), "multi-frame"),
+        (lambda: dicom(TWELVE, PresentationIntentType="FOR PROCESSING"), "FOR PROCESSING"),
+        (twelve_bit_jpeg, "JPEG Extended"),
+    ],
+)
+@pytest.mark.filterwarnings("ignore")
+def test_refusals_name_the_cause(content, cause):
+    with pytest.raises(RefusedImage, match=cause):
+        read_film(content())
+
+
+def test_what_an_archive_normally_holds_is_skipped(tmp_path):
+    (tmp_path / "s1.txt").write_text("FINDINGS: none")
+    report = get_testdata_file("test-SR.dcm", download=False)
+    for source in (dicom(GREY, ViewPosition="LL"), report, tmp_path / "s1.txt"):
+        with pytest.raises(SkippedImage):
+            read_frontal(source)
+
+
+@given(st.sampled_from(["png", "tiff", "dicom", "rle"]), st.integers(0, 700), st.binary(max_size=6))
+@pytest.mark.filterwarnings("ignore")
+def test_damage_gives_a_film_or_a_cause_and_nothing_else(form, position, damage):
+    content = FORMS[form]()
+    with suppress(RefusedImage, SkippedImage):
+        film = read_film(content[:position] + damage + content[position + len(damage) :])
+        assert film.pixels.dtype == np.uint8 and film.pixels.ndim == 2
+
+
+def test_monochrome1_films_come_out_with_a_bright_spine(real_data):
+    for path in (real_data / "dicom/no_preamble_mono1", sample_film()):
+        pixels = cv2.resize(read_film(path).pixels, (10, 10), interpolation=cv2.INTER_AREA)
+        assert pixels[3:7, 4:6].mean() > pixels[3:5, 2:4].mean() + 30
+
+
+def test_finding_files_skips_litter_and_survives_a_link_loop(tmp_path):
+    touch(tmp_path, "a/1", "b.png", ".DS_Store", "._b.png", "__MACOSX/x", "Thumbs.db", "DICOMDIR")
+    (tmp_path / "a/loop").symlink_to(tmp_path)
+    assert list(find_files(tmp_path)) == [str(tmp_path / "a/1"), str(tmp_path / "b.png")]

@@ -1,0 +1,144 @@
+"""A user's own table, class folders, and matching rows to files."""
+
+import gzip
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from kit.datasets.loading import load_for_model, load_studies
+from kit.datasets.matching import NO_FILE, SEVERAL_FILES, match_files
+from kit.datasets.tables import write_table
+from kit.errors import KitError
+from tests.conftest import touch
+
+CLEAN = "path,label,patient_id,split\nimg/a.png,covid19,007,train\nimg/b.png,normal,7,test\n"
+SAVED_AS = {
+    "semicolons": CLEAN.replace(",", ";"),
+    "tabs": CLEAN.replace(",", "\t"),
+    "windows": "\ufeff" + CLEAN.replace("\n", "\r\n").replace("/", "\\"),
+    "title and empty rows": "Our films, 2024\n\n" + CLEAN.replace("\n", "\n,,,\n\n"),
+    "spelling": CLEAN.upper().replace("COVID19", "COVID-19").replace("_", " ").replace(",", " , "),
+    "other extensions": CLEAN.replace(".png", ".dcm.jpg").replace("img/", ""),
+}
+
+
+@pytest.fixture
+def folder(tmp_path):
+    touch(tmp_path, "img/a.png", "img/b.png", "img/c.png")
+    return tmp_path
+
+
+def load(folder, text, **options):
+    (folder / "t.csv").write_text(text, newline="")
+    return load_studies(folder / "t.csv", **options)
+
+
+def assert_is_clean(studies, folder):
+    assert studies.table[["path", "patient_id", "split", "left_out"]].to_numpy().tolist() == [
+        [str(folder / "img/a.png"), "007", "train", ""],
+        [str(folder / "img/b.png"), "7", "test", ""],
+    ]
+    assert studies.truth.to_dict("list") == {"covid19": [1, 0], "normal": [0, 1]}
+
+
+@pytest.mark.parametrize("form", SAVED_AS)
+def test_a_table_as_people_save_it(folder, form):
+    assert_is_clean(load(folder, SAVED_AS[form]), folder)
+
+
+def test_excel_and_gzip(folder):
+    pd.DataFrame([line.split(",") for line in CLEAN.split()]).to_excel(
+        folder / "t.xlsx", header=False, index=False, startrow=2
+    )
+    (folder / "t.csv.gz").write_bytes(gzip.compress(CLEAN.encode()))
+    for name in ("t.xlsx", "t.csv.gz"):
+        assert_is_clean(load_studies(folder / name), folder)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (CLEAN.replace("test", "holdout"), "row 3: split is 'holdout'"),
+        (CLEAN.replace("path", "file"), "no column named 'path'"),
+        (CLEAN.replace("split", "Label"), "two columns named 'label'"),
+        (CLEAN.replace("test", "test,extra"), "row 3: more cells"),
+        (CLEAN.replace("covid19", '"covid19'), "quotation mark"),
+        ("path,mass\na,1\nb,0\nc,maybe\n", "row 4: mass is 'maybe'"),
+        ("path,comment\na,hello\n", "needs a column 'label'"),
+    ],
+)
+def test_an_ambiguous_table_is_refused_with_the_cause(folder, text, message):
+    with pytest.raises(KitError, match=message):
+        load(folder, text)
+
+
+@pytest.mark.parametrize(("uncertain", "value"), [("mask", np.nan), ("zero", 0), ("one", 1)])
+def test_one_column_a_label(folder, uncertain, value):
+    text = "path,Mass,Pleural Effusion,age\na,TRUE,,1\nb,1.0,-1,0\nc,no,yes,1\n"
+    truth = load(folder, text, uncertain=uncertain).truth
+    assert list(truth) == ["mass", "effusion"]
+    np.testing.assert_array_equal(truth, [[1, 0], [1, value], [0, 1]])
+
+
+def test_rows_that_cannot_be_used_are_counted(folder):
+    studies = load(folder, "path,label,view\na,x,PA\nb,x,Lateral\nc,,PA\nd,y,PA\n")
+    assert studies.left_out_counts() == {"lateral view": 1, "no label": 1, NO_FILE: 1}
+
+
+def test_filters(folder):
+    text = "path,label,age,Ward\na,x,17,icu\nb,y,040Y,ICU\nc,y,50,day\n"
+    assert len(load(folder, text, where=["age>=18", "ward=icu,er"])) == 1
+    assert len(load(folder, text, where=["y!=1"])) == 1
+    with pytest.raises(KitError, match="names the column 'colour'"):
+        load(folder, text, where=["colour=red"])
+
+
+def test_pooling_keeps_patients_apart_and_masks_missing_labels(folder):
+    (folder / "north.csv").write_text("path,labels,patient_id\na,mass|nodule,1\n")
+    (folder / "south.csv").write_text("path,labels,patient_id\nb,mass,1\nc,No Finding,2\n")
+    studies = load_for_model([folder / "north.csv", folder / "south.csv"], False, (), (), "mask")
+    assert studies.table["source"].tolist() == ["north", "south", "south"]
+    assert len(set(studies.patients())) == 3
+    np.testing.assert_array_equal(studies.truth, [[1, 1], [1, np.nan], [0, np.nan]])
+
+
+@pytest.mark.parametrize("wrapper", ["", "download/"])
+def test_class_folders(tmp_path, wrapper):
+    names = ("Train/COVID-19/images/1.png", "Train/COVID-19/masks/1.png", "valid/NORMAL/1.png")
+    touch(tmp_path / wrapper, *names, "README.txt", "stray.png")
+    studies = load_studies(tmp_path)
+    assert studies.left_out_counts() == {"not in a class folder": 1}
+    assert studies.usable().table["split"].tolist() == ["train", "val"]
+    assert studies.usable().truth.to_dict("list") == {"covid19": [1, 0], "normal": [0, 1]}
+
+
+def test_an_archive_is_unpacked_and_read(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    touch(tmp_path / "films", "set/a/1.png", "set/b/1.png")
+    for kind in ("zip", "gztar"):
+        assert load_studies(shutil.make_archive("films", kind, "films")).labels == ["a", "b"]
+
+
+@pytest.mark.parametrize(
+    ("files", "listed", "expected"),
+    [
+        (["small/x.jpg", "masks/x.png"], ["x.png"], ["small/x.jpg"]),
+        (["s/a/1.jpg", "s/b/1.jpg"], ["big/a/1.png", "big/b/1.png"], ["s/a/1.jpg", "s/b/1.jpg"]),
+        (["a/1.jpg", "b/1.jpg"], ["1.png"], [SEVERAL_FILES]),
+        (["a/1.png"], ["a/1.png", "b/1.png"], ["a/1.png", NO_FILE]),
+        (["a/1.png", "b/2.png"], ["b/1.png"], [NO_FILE]),
+        (["a/1.2.3", "a/1.2.4"], ["1.2.4"], ["a/1.2.4"]),
+    ],
+)
+def test_matching_never_guesses(tmp_path, files, listed, expected):
+    touch(tmp_path, *files)
+    found = zip(*match_files(listed, tmp_path), strict=True)
+    assert [cause or str(Path(path).relative_to(tmp_path)) for path, cause in found] == expected
+
+
+def test_written_tables_hold_no_formula(tmp_path):
+    write_table(pd.DataFrame({"id": ["=1+1"], "loss": [-1.5]}), tmp_path / "t.csv")
+    assert (tmp_path / "t.csv").read_text().split() == ["id,loss", "'=1+1,-1.5"]
