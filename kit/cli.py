@@ -11,12 +11,16 @@ from typing import Annotated, Any
 import typer
 
 from kit.errors import KitError
+from kit.systems import NAMES
 
 log = logging.getLogger("kit")
 
 DONE, SOME_REFUSED, NOTHING_DONE = 0, 1, 2
 
 Model = Annotated[str, typer.Argument(help="A shipped model's name, a bundle or a run folder.")]
+SystemName = Annotated[str, typer.Argument(help=f"One of {', '.join(NAMES)}.")]
+Preset = Annotated[str, typer.Option(help="fast, paper, tiny, shipped, …")]
+Changes = Annotated[list[str] | None, typer.Option("--set", help="KEY=VALUE. May be repeated.")]
 Data = Annotated[list[Path], typer.Option(help="A folder, table or archive. May be repeated.")]
 Where = Annotated[
     list[str] | None, typer.Option(help="Keep only such rows: view=PA, age>=18. May be repeated.")
@@ -38,6 +42,13 @@ def run(command: Callable[..., None]) -> None:
     except (KitError, OSError) as error:
         log.error("Error: %s", error)
         sys.exit(NOTHING_DONE)
+
+
+def key_values(changes: list[str] | None) -> dict[str, str]:
+    parts = [change.partition("=") for change in changes or ()]
+    if wrong := [key for key, equals, _ in parts if not equals]:
+        raise KitError(f"a setting is written KEY=VALUE, not {wrong[0]!r}")
+    return {key.strip(): value.strip() for key, _, value in parts}
 
 
 def report_scores(metrics: Mapping[str, Any]) -> None:

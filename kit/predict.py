@@ -54,7 +54,7 @@ def _start(
         raise KitError(f"{clash.pop()} is an input; write the results somewhere else")
     if out and Path(out).is_dir():
         raise KitError(f"{out} is a folder; give the name of a CSV file")
-    files = predictions.list_inputs(paths, outputs)
+    files = predictions.list_inputs(classifier, paths, outputs)
     beside = (Path(path) if path else None for path in (features, heat_maps))
     return classifier, predictions.predict_rows(classifier, files, *beside)
 

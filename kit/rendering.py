@@ -8,6 +8,15 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from kit import NOT_A_DEVICE
 from kit.labels import display_name
 
+_PATIENT_ROWS = {
+    "image_alone": "The image alone",
+    "without_history": "With sex, view and age",
+    "with_history": "With those and history",
+    "history_alone": "History alone, with no image",
+    "gain_from_sex_view_age": "Gain from sex, view and age",
+    "gain_from_history": "Gain from history",
+}
+
 
 def render(template: str, **values: object) -> str:
     return _environment().get_template(template).render(**values)
@@ -31,5 +40,5 @@ def _environment() -> Environment:
         keep_trailing_newline=True,
     )
     environment.filters |= {"interval": with_interval, "shown": display_name}
-    environment.globals["not_a_device"] = NOT_A_DEVICE
+    environment.globals |= {"not_a_device": NOT_A_DEVICE, "patient_rows": _PATIENT_ROWS}
     return environment

@@ -7,9 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from kit import cli
-from kit.errors import KitError
 from kit.files import PathLike
-from kit.systems import NAMES
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -48,12 +46,10 @@ def sweep(
 
 
 def _command(
-    system: Annotated[str, typer.Argument(help=f"One of {', '.join(NAMES)}.")],
+    system: cli.SystemName,
     data: cli.Data = [],  # noqa: B006  (typer only reads it)
-    preset: Annotated[str, typer.Option(help="fast, paper, tiny, shipped, …")] = "fast",
-    changes: Annotated[
-        list[str] | None, typer.Option("--set", help="KEY=VALUE. May be repeated.")
-    ] = None,
+    preset: cli.Preset = "fast",
+    changes: cli.Changes = None,
     out: Annotated[
         Path | None, typer.Option(help="The run folder; by default under runs/.")
     ] = None,
@@ -64,8 +60,7 @@ def _command(
     ] = False,
 ) -> None:
     """Train a system. The same command resumes an interrupted run."""
-    settings = dict(map(_key_and_value, changes or ()))
-    arguments = system, data, preset, settings, out, where or (), overwrite
+    arguments = system, data, preset, cli.key_values(changes), out, where or (), overwrite
     if only_sweep:
         table = sweep(*arguments)
         lowest = table["learning_rate"][table["smoothed_loss"].idxmin()]
@@ -75,13 +70,6 @@ def _command(
     print(result.folder)
     cli.report_scores(result.metrics)
     raise typer.Exit(cli.SOME_REFUSED if result.unreadable else cli.DONE)
-
-
-def _key_and_value(change: str) -> tuple[str, str]:
-    key, equals, value = change.partition("=")
-    if not equals:
-        raise KitError(f"--set takes KEY=VALUE, not {change!r}")
-    return key.strip(), value.strip()
 
 
 if __name__ == "__main__":

@@ -26,14 +26,16 @@ def outputs(name, folder, size):
     return keras.Model(encoder.image, [encoder.features, encoder.grid])(grey_image(size))
 
 
-@pytest.mark.parametrize("name", ["vit_b16", "dinov2_s", "densenet121", "resnet50", "inception_v3"])
+@pytest.mark.parametrize(
+    "name", ["vit_b16", "dinov2_s", "densenet121", "densenet121_bn", "resnet50", "inception_v3"]
+)
 def test_pretrained_weights_give_the_reference_outputs(name):
     try:
         folder = hub.fetch(BACKBONES[name].weights)
     except KitError:
         pytest.skip("the weights cannot be downloaded")
     features, grid = outputs(name, folder, 224)
-    np.testing.assert_allclose(features, EXPECTED[name], atol=1e-4)
+    np.testing.assert_allclose(features, EXPECTED[name.removesuffix("_bn")], atol=1e-4)
     if f"{name}.attention" in EXPECTED:
         np.testing.assert_allclose(np.ravel(grid), EXPECTED[f"{name}.attention"][0], atol=1e-5)
 

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 
 from kit.datasets.studies import Studies
 from kit.errors import KitError
-from kit.systems import chexnet, vit8
-from kit.training import schedule
+from kit.systems import vit8
+from kit.training import findings, schedule
 
 PAPER = vit8.SYSTEM.configure("paper")
 
@@ -41,8 +41,8 @@ def test_plateau_and_early_stopping_match_keras(losses):
 
 def test_the_checkpoint_keeps_the_first_best_accuracy():
     history = [{"val_accuracy": value} for value in (0.5, 0.7, 0.7, 0.6)]
-    kept = [schedule.is_best(PAPER, history[:count]) for count in (1, 2, 3, 4)]
-    assert kept == [True, True, False, False]
+    kept = [schedule.kept_epochs(PAPER, history[:count]) for count in (1, 2, 3, 4)]
+    assert kept == [[0], [1], [1], [1]]
 
 
 def test_minority_classes_are_resampled_to_the_mean_then_weighted_in_training_only():
@@ -58,7 +58,7 @@ def test_minority_classes_are_resampled_to_the_mean_then_weighted_in_training_on
 
 def test_an_unknown_label_changes_neither_loss_nor_gradient():
     model = keras.Sequential([keras.Input((1,)), keras.layers.Dense(2, kernel_initializer="zeros")])
-    model.compile(keras.optimizers.SGD(1.0), chexnet.masked_loss)
+    model.compile(keras.optimizers.SGD(1.0), findings.masked_loss)
     loss = model.train_on_batch(np.ones((1, 1)), np.array([[1, np.nan]]))
     assert loss == pytest.approx(np.log(2) / 2)
     assert model.get_weights()[1] == pytest.approx([0.25, 0])
@@ -68,7 +68,7 @@ def test_box_loss_on_a_worked_example():
     maps = np.log(np.array([[1, 1], [1, 5]], np.float32))[None, ..., None].repeat(2, axis=-1)
     masks = np.zeros_like(maps)
     masks[0, 1, 1, 0] = 1  # The second label has no box.
-    assert float(chexnet.box_loss(masks, maps)[0]) == pytest.approx(-np.log(5 / 8) / 2, abs=1e-5)
+    assert float(findings.box_loss(masks, maps)[0]) == pytest.approx(-np.log(5 / 8) / 2, abs=1e-5)
 
 
 @pytest.mark.parametrize(

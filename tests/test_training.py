@@ -11,7 +11,9 @@ import pytest
 import safetensors.numpy
 from PIL import Image
 
+from kit.datasets.patient import Patient
 from kit.errors import KitError
+from kit.labels import FINDINGS
 from kit.models import load_images, load_model
 from kit.predict import predict
 from kit.serving.bundle import WEIGHTS_FILE, open_bundle
@@ -60,6 +62,8 @@ def test_each_bundle_reloads_as_a_keras_model_that_agrees_saves_and_fits(runs, s
     files = sorted((folder / "phantoms").glob("*.png"))[:24]
     images = load_images(files, open_bundle(folder).manifest.preprocessing)
     model = load_model(folder)
+    if len(model.inputs) > 1:
+        images = [images, np.array([Patient().vector(FINDINGS)] * len(files))]
     floats = model.predict_on_batch(images)
     assert np.abs(predict(folder, files).filter(like="p_").to_numpy() - floats).mean() < 0.015
     model.save(tmp_path / "model.keras")
@@ -150,7 +154,7 @@ def test_fine_tuning_keeps_what_was_learned_for_shared_labels(runs, tmp_path):
     assert child.metrics["labels"]["effusion"]["auroc"]["value"] > 0.9
     np.testing.assert_array_equal(weights_of(child)["conv0/0"], weights_of(parent)["conv0/0"])
     assert str(parent.folder) not in (child.folder / "bundle/bundle.json").read_text()
-    assert open_bundle(child.folder).manifest.synthetic
+    assert open_bundle(child.folder).manifest.origin.sources == ["synthetic_phantoms"]
 
 
 def test_the_sweep_follows_equation_four(tmp_path):

@@ -1,6 +1,6 @@
 """What the cells of a label table mean."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from pathlib import Path
 
 import numpy as np
@@ -9,7 +9,7 @@ import pandas as pd
 from kit.datasets.studies import UNCERTAIN
 from kit.datasets.tables import cell_error
 from kit.imaging.film import parse_age, parse_sex, parse_view
-from kit.labels import label_name
+from kit.labels import FINDINGS, NORMAL, label_name
 
 SPLIT_NAMES = {
     **dict.fromkeys(("train", "training"), "train"),
@@ -41,6 +41,18 @@ def read_splits(cells: pd.Series, path: Path) -> pd.Series:
     if splits.isna().any():
         raise cell_error(path, cells, splits.isna(), "a split is train, val or test")
     return splits
+
+
+def read_history(cells: pd.Series, labels: Collection[str], path: Path) -> pd.Series:
+    """Earlier findings joined by `|`, under our names. A misspelt one must not read as health."""
+
+    def names(cell: str) -> set[str]:
+        return {NORMAL if n == "none" else n for n in map(label_name, cell.split("|")) if n}
+
+    wrong = each_distinct(cells, lambda cell: not names(cell) <= {*labels, *FINDINGS, NORMAL})
+    if wrong.any():
+        raise cell_error(path, cells, wrong, "it must be findings joined by |, 'none', or blank")
+    return each_distinct(cells, lambda cell: "|".join(sorted(names(cell))))
 
 
 def looks_like_flags(cells: pd.Series) -> bool:

@@ -15,6 +15,7 @@ from typing import Literal
 import numpy as np
 import pandas as pd
 
+from kit.datasets.history import with_history
 from kit.datasets.layouts import chexpert, class_folders, mimic, nih, own_table
 from kit.datasets.relabel import relabel_for
 from kit.datasets.studies import UNCERTAIN, Studies
@@ -52,6 +53,7 @@ def load_studies(
     for path in as_paths(data):
         part = _read(path)
         part = replace(part, truth=part.truth.replace(UNCERTAIN, _UNCERTAIN_AS[uncertain]))
+        part = with_history(part)
         part = part.leave_out(part.table["view"] == LATERAL, "lateral view")
         parts.append(relabel(part) if relabel else part)
     studies = _pool(parts, _distinct_names(as_paths(data)))

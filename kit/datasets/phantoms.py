@@ -78,7 +78,7 @@ def write_phantoms(
     if exclusive:
         truth = np.eye(len(labels))[np.arange(count) % len(labels)]
     else:
-        truth = random.random((count, len(labels))) < 0.15
+        truth = (random.random((count, len(labels))) < 0.15).astype(float)
     names, boxes = [f"phantom_{number:04}.png" for number in range(count)], []
     known = pd.DataFrame(truth.astype(int), columns=list(labels))
     with replacing(folder) as partial:

@@ -7,13 +7,17 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from kit.datasets.patient import Patient
 from kit.errors import KitError
 from kit.imaging.preprocess import Region
 
 SPLITS = ("train", "val", "test")
 UNCERTAIN = -1.0
 
-_TEXT_COLUMNS = ("path", "patient_id", "study_id", "source", "split", "sex", "view", "left_out")
+_TEXT_COLUMNS = (
+    "path", "patient_id", "study_id", "source", "split", "sex", "view", "history", "left_out",
+)  # fmt: skip
+_NUMBER_COLUMNS = ("age", "order")
 
 
 class Box(NamedTuple):
@@ -25,9 +29,10 @@ class Box(NamedTuple):
 class Studies:
     """One row a film.
 
-    `table` has the text columns `path`, `patient_id`, `study_id`, `source`, `split`, `sex` and
-    `view` (empty if unknown), `age` in years, `boxes`, and `left_out`: why the row cannot be
-    used. Rows are marked so, never dropped. `truth` has a column a label: 1, 0, or NaN if unknown.
+    `table` has the text columns `path`, `patient_id`, `study_id`, `source`, `split`, `sex`, `view`
+    and `history` (empty if unknown); `age` in years; `order`, which grows with time; `boxes`; and
+    `left_out`: why the row cannot be used. Rows are marked so, never dropped. `truth` has a column
+    a label: 1, 0, or NaN if unknown.
     """
 
     table: pd.DataFrame
@@ -37,9 +42,15 @@ class Studies:
     @classmethod
     def of(cls, table: pd.DataFrame, truth: pd.DataFrame, exclusive: bool = False) -> "Studies":
         """Fill in the columns that a layout does not have."""
-        defaults = dict.fromkeys(_TEXT_COLUMNS, "") | {"age": np.nan, "boxes": [()] * len(table)}
+        defaults = {
+            **dict.fromkeys(_TEXT_COLUMNS, ""),
+            **dict.fromkeys(_NUMBER_COLUMNS, np.nan),
+            "boxes": [()] * len(table),
+        }
         table = table.assign(**{name: v for name, v in defaults.items() if name not in table})
-        table = table.astype(dict.fromkeys(_TEXT_COLUMNS, object) | {"age": float})
+        table = table.astype(
+            dict.fromkeys(_TEXT_COLUMNS, object) | dict.fromkeys(_NUMBER_COLUMNS, float)
+        )
         truth = truth.astype(np.float32)
         return cls(table.reset_index(drop=True), truth.reset_index(drop=True), exclusive)
 
@@ -58,6 +69,9 @@ class Studies:
         """A number for each row's patient. A film without an id is a patient of its own."""
         ids = self.table["patient_id"]
         return pd.factorize(("id " + ids).where(ids != "", "file " + self.table["path"]))[0]
+
+    def patient_data(self) -> list[Patient]:
+        return [Patient(*row) for row in self.table[list(Patient._fields)].itertuples(index=False)]
 
     def select(self, rows: np.ndarray | pd.Series) -> "Studies":
         keep = np.asarray(rows, bool)

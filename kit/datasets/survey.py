@@ -33,7 +33,7 @@ def survey(studies: Studies, keep: Callable[[int, Film], None] | None = None) ->
 
     `keep` is handed each row's number and film, on a worker thread.
     """
-    rows = np.flatnonzero(studies.table["left_out"] == "")
+    rows = np.flatnonzero(studies.table["left_out"] == "").tolist()
     paths = studies.table["path"].to_numpy()
 
     def look(row: int) -> _Facts:

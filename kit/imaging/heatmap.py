@@ -9,6 +9,7 @@ from kit.imaging.preprocess import Region, resize
 
 _PEAK_GRID = 128
 _OPACITY = 0.55
+_OUTLINE = (0, 200, 255)
 
 
 @dataclass(frozen=True)
@@ -17,6 +18,7 @@ class HeatMap:
 
     grid: np.ndarray
     region: Region
+    selected: np.ndarray | None = None  # Boxes to outline, in fractions of `region`.
 
     def peak(self) -> tuple[float, float]:
         """Where the map is highest: x and y as fractions of the film."""
@@ -43,7 +45,21 @@ class HeatMap:
         heat = self.on_film(*pixels.shape)
         colour = cv2.applyColorMap((heat * 255).astype(np.uint8), cv2.COLORMAP_AUTUMN)[..., ::-1]
         opacity = _OPACITY * heat[..., None] ** 2
-        return (pixels[..., None] * (1 - opacity) + colour * opacity).astype(np.uint8)
+        shown = (pixels[..., None] * (1 - opacity) + colour * opacity).astype(np.uint8)
+        height, width = pixels.shape
+        for box in self.selected_on_film():
+            left, top, right, bottom = (
+                round(edge) for edge in box * (width, height, width, height)
+            )
+            cv2.rectangle(shown, (left, top), (right, bottom), _OUTLINE, max(1, width // 300))
+        return shown
+
+    def selected_on_film(self) -> np.ndarray:
+        """Left, top, right and bottom of each selected region, in fractions of the film."""
+        if self.selected is None:
+            return np.empty((0, 4))
+        left, top, right, bottom = self.region
+        return self.selected * np.tile((right - left, bottom - top), 2) + np.tile((left, top), 2)
 
     def _resized(self, width: int, height: int) -> np.ndarray:
         grid = np.ascontiguousarray(self.grid, np.float32)

@@ -4,7 +4,7 @@ import io
 
 import cv2
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import Image, ImageFile, ImageOps
 
 from kit.errors import RefusedImage
 from kit.imaging.film import MAX_PIXELS, Film, check_size, to_eight_bits
@@ -40,7 +40,7 @@ def decode_picture(content: bytes, file_format: str) -> Film:
     return Film(to_eight_bits(values))
 
 
-def _grey_values(image: Image.Image, content: bytes) -> np.ndarray:
+def _grey_values(image: ImageFile.ImageFile, content: bytes) -> np.ndarray:
     if len(image.getbands()) > 1 and ";16" in str(image.tile[0].args) and image.format != "BMP":
         # Pillow keeps only the high byte of 16-bit colour.
         flags = cv2.IMREAD_GRAYSCALE | cv2.IMREAD_ANYDEPTH

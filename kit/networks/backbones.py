@@ -1,7 +1,7 @@
 """Image encoders by name, all behind one interface."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
@@ -12,7 +12,8 @@ from kit.errors import KitError
 from kit.networks import densenet, hub, vit, vit_weights
 from kit.networks.layers import IMAGENET_MEAN, IMAGENET_STD, GreyToRgb, PatchDropout, Tensor
 
-_HALVES = (0.5, 0.5, 0.5)
+_imagenet_rgb = partial(GreyToRgb, IMAGENET_MEAN, IMAGENET_STD)
+_symmetric_rgb = partial(GreyToRgb, (0.5,) * 3, (0.5,) * 3)
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,9 @@ class Backbone:
     build: Callable[[Tensor, EncoderOptions], Encoder]
     load: Callable[[keras.Model, Path], None]
     weights: str = "random"  # The pretrained weights that it starts from by default.
+    rgb: Callable[[], keras.Layer] = _imagenet_rgb
+    spec: vit.VitSpec | None = None
+    rate_factors: Mapping[str, float] = field(default_factory=dict)  # By a layer name's start.
 
 
 def build_encoder(name: str, options: EncoderOptions) -> Encoder:
@@ -79,7 +83,7 @@ def _load_vit(spec: vit.VitSpec, model: keras.Model, folder: Path) -> None:
 
 
 def _vit_backbone(spec: vit.VitSpec, rgb: Callable[[], keras.Layer], weights: str) -> Backbone:
-    return Backbone(partial(_vit, spec, rgb), partial(_load_vit, spec), weights)
+    return Backbone(partial(_vit, spec, rgb), partial(_load_vit, spec), weights, rgb, spec)
 
 
 def _pooled(image: Tensor, blocks: list[Tensor]) -> Encoder:
@@ -111,8 +115,6 @@ def _comparison_backbone(name: str, weights: str) -> Backbone:
     return Backbone(partial(_comparison, name), partial(_load_comparison, name), weights)
 
 
-_imagenet_rgb = partial(GreyToRgb, IMAGENET_MEAN, IMAGENET_STD)
-_symmetric_rgb = partial(GreyToRgb, _HALVES, _HALVES)
 _DINOV2_S = vit.VitSpec(384, 12, 6, 1536, patch=14, epsilon=1e-6, layer_scale=True)
 _TINY_VIT = vit.VitSpec(32, 2, 2, 64, patch=8, epsilon=1e-6)
 
@@ -121,8 +123,12 @@ BACKBONES = {
     "dinov2_s": _vit_backbone(_DINOV2_S, _imagenet_rgb, "facebook/dinov2-small"),
     "tiny_vit": _vit_backbone(_TINY_VIT, _symmetric_rgb, "random"),
     "densenet121": Backbone(
-        partial(_densenet, densenet.DEPTHS_121, 32), _load_densenet, "timm/densenet121.tv_in1k"
+        partial(_densenet, densenet.DEPTHS_121, 32),
+        _load_densenet,
+        "timm/densenet121.tv_in1k",
+        rate_factors=densenet.RATE_FACTORS,
     ),
+    "densenet121_bn": _comparison_backbone("densenet121_bn", "timm/densenet121.tv_in1k"),
     "tiny_densenet": Backbone(partial(_densenet, (2, 2), 12), _load_densenet),
     "resnet50": _comparison_backbone("resnet50", "timm/resnet50.a1_in1k"),
     "vgg16": _comparison_backbone("vgg16", "timm/vgg16.tv_in1k"),

@@ -1,4 +1,4 @@
-"""VGG, ResNet and Inception from keras-hub and Keras, cut into blocks, with timm's weights."""
+"""The CNNs of keras-hub and Keras, cut into blocks, with timm's weights."""
 
 from itertools import pairwise
 from pathlib import Path
@@ -7,7 +7,7 @@ import keras
 import keras_hub
 from keras import layers
 
-from kit.networks import hub
+from kit.networks import densenet, hub
 from kit.networks.layers import Tensor, leaf_layers
 
 _VGG_DEPTHS = {"vgg16": [2, 2, 3, 3, 3], "vgg19": [2, 2, 4, 4, 4]}
@@ -21,6 +21,15 @@ def build(name: str, image: Tensor) -> list[Tensor]:
             [64], [7], [64, 128, 256, 512], [3, 4, 6, 3], [1, 2, 2, 2], "bottleneck_block"
         )
         ends = list(whole.pyramid_outputs.values())
+    elif name == "densenet121_bn":
+        # keras-hub's DenseNet pads its stem on one side, and so differs from timm's.
+        whole = keras.applications.DenseNet121(False, weights=None, input_shape=_ANY_SIZE)
+        for layer in whole.layers:
+            if isinstance(layer, layers.BatchNormalization):
+                layer.epsilon = densenet.TORCH_EPSILON
+        ends = [
+            whole.get_layer(f"pool{number}_pool").output for number in (2, 3, 4)
+        ] + whole.outputs
     elif name == "inception_v3":
         whole = _inception()
         ends = [whole.get_layer(f"mixed{number}").output for number in (2, 7, 10)]
@@ -36,16 +45,26 @@ def build(name: str, image: Tensor) -> list[Tensor]:
 def load(name: str, model: keras.Model, folder: Path) -> None:
     if name == "inception_v3":
         _load_inception(model, folder)
-        return
-    pretrained = keras_hub.models.Backbone.from_preset(str(folder))
+    elif name == "densenet121_bn":
+        _load_densenet(model, folder)
+    else:
+        pretrained = keras_hub.models.Backbone.from_preset(str(folder))
+        for layer in leaf_layers(model):
+            layer.set_weights(pretrained.get_layer(layer.name).get_weights())
+
+
+def _load_densenet(model: keras.Model, folder: Path) -> None:
+    tensors = hub.read_tensors(folder)
     for layer in leaf_layers(model):
-        layer.set_weights(pretrained.get_layer(layer.name).get_weights())
+        for weight in layer.weights:
+            value = tensors[str(densenet.timm_name(layer.name, weight.name))]
+            weight.assign(value.transpose(2, 3, 1, 0) if value.ndim == 4 else value)
 
 
 def _inception() -> keras.Model:
     """Keras' InceptionV3 with timm's learned scales and zero-padded averages."""
     original = keras.applications.InceptionV3(False, weights=None, input_shape=_ANY_SIZE)
-    names = {}
+    names: dict[str, str] = {}
     for kind, prefix in ((layers.Conv2D, "conv"), (layers.BatchNormalization, "norm")):
         # Keras numbers layers as it makes them, from wherever the process has got to.
         made = [layer.name for layer in original.layers if isinstance(layer, kind)]

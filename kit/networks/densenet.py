@@ -4,6 +4,7 @@ Fine-tuning with fixed statistics takes less than half the time on a CPU, works 
 and leaves training and serving with the same function.
 """
 
+import re
 from collections.abc import Mapping, Sequence
 
 import keras
@@ -14,6 +15,19 @@ from kit.networks.layers import ChannelAffine, Tensor
 
 DEPTHS_121 = (6, 12, 24, 16)
 TORCH_EPSILON = 1e-5
+# Nothing renormalises these layers' outputs, and at the full rate their drift undoes the rest.
+RATE_FACTORS = {
+    "conv0": 0.02,
+    **dict.fromkeys(("denseblock1", "transition1", "denseblock2", "transition2"), 0.2),
+}
+_PARTS = {
+    "kernel": "weight",
+    "gamma": "weight",
+    "beta": "bias",
+    "moving_mean": "running_mean",
+    "moving_variance": "running_var",
+}
+_KINDS = {"bn": "norm", "conv": "conv"}
 
 
 def build(image: Tensor, depths: Sequence[int] = DEPTHS_121, growth: int = 32) -> list[Tensor]:
@@ -55,6 +69,21 @@ def load_tensors(
                 layer.set_weights([kernel * scale, shift])
             else:
                 layer.set_weights([kernel])
+
+
+def timm_name(layer: str, weight: str) -> str | None:
+    """timm's name for a weight of `keras.applications.DenseNet121`; `None` for its head's."""
+    unit = _timm_layer(layer)
+    return unit and f"features.{unit}.{_PARTS[weight]}"
+
+
+def _timm_layer(layer: str) -> str | None:
+    if match := re.fullmatch(r"conv(\d)_block(\d+)_(\d)_(bn|conv)", layer):
+        position = int(match[3]) + (match[4] == "bn")
+        return f"denseblock{int(match[1]) - 1}.denselayer{match[2]}.{_KINDS[match[4]]}{position}"
+    if match := re.fullmatch(r"pool(\d)_(bn|conv)", layer):
+        return f"transition{int(match[1]) - 1}.{_KINDS[match[2]]}"
+    return {"conv1_conv": "conv0", "conv1_bn": "norm0", "bn": "norm5"}.get(layer)
 
 
 def _dense_layer(x: Tensor, growth: int, name: str) -> Tensor:

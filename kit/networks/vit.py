@@ -38,16 +38,11 @@ def embed(image: Tensor, spec: VitSpec, stride: int | None = None) -> Tensor:
     return tokens
 
 
-def block(spec: VitSpec, index: int, class_token_only: bool = False) -> "EncoderBlock":
-    return EncoderBlock(
-        spec.heads,
-        spec.mlp_width,
-        spec.epsilon,
-        spec.activation,
-        spec.layer_scale,
-        class_token_only,
-        name=f"block{index}",
-    )
+def block(
+    spec: VitSpec, index: int, class_token_only: bool = False, dropout: float = 0.0
+) -> "EncoderBlock":
+    shape = spec.heads, spec.mlp_width, spec.epsilon, spec.activation, spec.layer_scale
+    return EncoderBlock(*shape, class_token_only, dropout, name=f"block{index}")
 
 
 def final_norm(spec: VitSpec) -> keras.Layer:
@@ -60,7 +55,8 @@ class TokenEmbedding(keras.Layer):
 
     def build(self, input_shape: tuple[int, ...]) -> None:
         _, rows, columns, width = input_shape
-        noise = keras.initializers.TruncatedNormal(stddev=0.02)
+        # As strong as the patches, so that a ViT with random weights sees position from the start.
+        noise = keras.initializers.TruncatedNormal(stddev=0.3)
         self.class_token = self.add_weight((1, 1, width), "zeros", name="class_token")
         self.positions = self.add_weight((1, 1 + rows * columns, width), noise, name="positions")
 
@@ -86,12 +82,14 @@ class EncoderBlock(keras.Layer):
         activation: str,
         layer_scale: bool,
         class_token_only: bool,
+        dropout: float,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
         self.heads, self.mlp_width, self.epsilon = heads, mlp_width, epsilon
         self.activation, self.layer_scale = activation, layer_scale
         self.class_token_only = class_token_only
+        self.dropout = layers.Dropout(dropout, dtype=self.dtype_policy)
 
     def build(self, input_shape: Shape) -> None:
         width = input_shape[-1]
@@ -116,13 +114,15 @@ class EncoderBlock(keras.Layer):
             self.attention_scale = self.add_weight((width,), "ones", name="attention_scale")
             self.mlp_scale = self.add_weight((width,), "ones", name="mlp_scale")
 
-    def call(self, tokens: Tensor) -> tuple[Tensor, Tensor]:
+    def call(self, tokens: Tensor, training: bool = False) -> tuple[Tensor, Tensor]:
         queries = context = self.attention_norm(tokens)
         if self.class_token_only:
             tokens, queries = tokens[:, :1], context[:, :1]
         update, attention = self._attend(queries, context)
+        update = self.dropout(update, training=training)
         tokens = tokens + (update * self.attention_scale if self.layer_scale else update)
         update = self.contract(self._activate(self.expand(self.mlp_norm(tokens))))
+        update = self.dropout(update, training=training)
         tokens = tokens + (update * self.mlp_scale if self.layer_scale else update)
         return tokens, attention[:, :, 0]
 

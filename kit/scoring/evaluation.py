@@ -11,12 +11,12 @@ from kit.datasets.relabel import FITS_NO_CLASS
 from kit.datasets.studies import SPLITS, Studies
 from kit.errors import KitError
 from kit.files import write_text
-from kit.parallel import progress
 from kit.scoring import subgroups, summary
 from kit.scoring.intervals import bootstrap_weights
 from kit.scoring.localisation import pointing
 from kit.scoring.page import evaluation_page
-from kit.scoring.scored import Scored, score
+from kit.scoring.patient_gain import patient_gain
+from kit.scoring.scored import Scored, read_studies, score
 from kit.scoring.summary import Figures
 from kit.serving.bundle import Bundle, describe
 from kit.serving.classifier import Classifier
@@ -63,9 +63,11 @@ def evaluate_studies(
         figures["source_alone"] = subgroups.source_alone(scored.studies, training, weights)
     if localisation := pointing(scored, training, weights):
         figures["localisation"] = localisation
-    others = studies.table.loc[chosen & (studies.table["left_out"] == FITS_NO_CLASS), "path"]
+    if classifier.takes_patient_data:
+        figures["patient_data"] = patient_gain(classifier, scored, training, weights)
+    others = studies.select(chosen & (studies.table["left_out"] == FITS_NO_CLASS))
     if len(others):
-        outcomes = progress(classifier.read_files(others), "Other findings", len(others))
+        outcomes = read_studies(classifier, others)
         said = Counter(outcome.reading.most_likely() for outcome in outcomes if outcome.reading)
         figures["other_findings"] = dict(said.most_common())
     if out:

@@ -4,6 +4,8 @@ from typing import TypedDict
 
 import numpy as np
 
+from kit.scoring.metrics import mean_of_known
+
 DRAWS = 1000
 
 
@@ -21,6 +23,11 @@ def bootstrap_weights(patients: np.ndarray, seed: int = 0) -> np.ndarray:
     for row in weights[1:]:
         row[:] = np.bincount(random.integers(count, size=count), minlength=count)[patient_of_film]
     return weights
+
+
+def without_bias(errors: np.ndarray) -> np.ndarray:
+    """Centre the draws on the value: resampling adds noise, which only ever raises an error."""
+    return np.r_[errors[0], (errors[1:] - mean_of_known(errors[1:]) + errors[0]).clip(min=0)]
 
 
 def estimate(values: np.ndarray) -> Estimate:

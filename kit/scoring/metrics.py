@@ -16,6 +16,14 @@ def auroc(truth: np.ndarray, scores: np.ndarray, weights: np.ndarray | None = No
     return ratio((outranking * negatives).sum(axis=1), pairs)
 
 
+def macro_auroc(
+    truth: np.ndarray, scores: np.ndarray, weights: np.ndarray | None = None
+) -> np.ndarray:
+    """The mean over columns, a label each."""
+    areas = [auroc(known, column, weights) for known, column in zip(truth.T, scores.T, strict=True)]
+    return mean_of_known(np.array(areas))
+
+
 def average_precision(
     truth: np.ndarray, scores: np.ndarray, weights: np.ndarray | None = None
 ) -> np.ndarray:

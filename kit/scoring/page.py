@@ -50,7 +50,7 @@ def _worst_misses(scored: Scored) -> list[_Miss]:
     for column, label in enumerate(scored.studies.labels):
         missed = [
             film
-            for film in np.flatnonzero(scored.truth[:, column] == 1)
+            for film in np.flatnonzero(scored.truth[:, column] == 1).tolist()
             if label != NORMAL and not _was_called(scored, film, label)
         ]
         for film in sorted(missed, key=probabilities[:, column].__getitem__)[:_MISSES_PER_LABEL]:

@@ -1,5 +1,6 @@
 """Labelled films together with what a model said of them."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,7 +9,7 @@ import pandas as pd
 from kit.datasets.studies import Studies
 from kit.datasets.survey import UNREADABLE, with_header_facts
 from kit.parallel import progress
-from kit.serving.classifier import OK, REFUSED, SKIPPED, Classifier, Reading
+from kit.serving.classifier import OK, REFUSED, SKIPPED, Classifier, Outcome, Reading
 from kit.serving.predictions import Row, to_row
 
 
@@ -28,10 +29,15 @@ class Scored:
         return np.array([reading.probabilities for reading in self.readings])
 
 
+def read_studies(classifier: Classifier, studies: Studies) -> Iterable[Outcome]:
+    inputs = zip(studies.table["path"], studies.patient_data(), strict=True)
+    return progress(classifier.read_files(inputs), "Scoring", len(studies))
+
+
 def score(classifier: Classifier, studies: Studies) -> Scored:
-    wanted = studies.table.loc[studies.table["left_out"] == "", "path"]
+    wanted = studies.table.index[studies.table["left_out"] == ""]
     readings, rows, facts = [], [], []
-    for outcome in progress(classifier.read_files(wanted), "Scoring", len(wanted)):
+    for outcome in read_studies(classifier, studies.usable()):
         rows.append(to_row(outcome, len(classifier.labels)))
         if outcome.film and outcome.reading:
             readings.append(outcome.reading)
@@ -39,7 +45,7 @@ def score(classifier: Classifier, studies: Studies) -> Scored:
         else:
             cause = outcome.status.replace(REFUSED, UNREADABLE).removeprefix(SKIPPED)
             facts.append((cause, None, "", ""))
-    headers = pd.DataFrame(facts, wanted.index, ["status", "age", "sex", "view"])
+    headers = pd.DataFrame(facts, wanted, ["status", "age", "sex", "view"])
     headers = headers.reindex(studies.table.index)
     studies = with_header_facts(studies, headers)
     studies = studies.leave_out(headers["status"] != OK, headers["status"])

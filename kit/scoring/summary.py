@@ -6,12 +6,16 @@ from typing import Any
 import numpy as np
 
 from kit.scoring import metrics
-from kit.scoring.intervals import Estimate, estimate
+from kit.scoring.intervals import Estimate, estimate, without_bias
 from kit.serving.calls import LabelRule
 
 Figures = dict[str, Any]
 
 COMMON_POSITIVES = 15  # With fewer, a label's AUROC is mostly noise.
+
+
+def common_labels(truth: np.ndarray) -> np.ndarray:
+    return (truth == 1).sum(axis=0) >= COMMON_POSITIVES
 
 
 def ranking(
@@ -23,7 +27,7 @@ def ranking(
         areas.append(metrics.auroc(known, scores, weights))
         reweighted = weights * metrics.prevalence_weights(known, rule.prevalence).astype(np.float32)
         error = metrics.calibration_error(known, scores, reweighted)
-        errors.append(np.where(np.isnan(areas[-1]), np.nan, error))
+        errors.append(np.where(np.isnan(areas[-1]), np.nan, without_bias(error)))
         by_label[rule.label] = {
             "positives": int((known == 1).sum()),
             "negatives": int((known == 0).sum()),
@@ -32,7 +36,7 @@ def ranking(
             "average_precision": estimate(metrics.average_precision(known, scores, weights)),
             "calibration_error": estimate(errors[-1]),
         }
-    common = (truth == 1).sum(axis=0) >= COMMON_POSITIVES
+    common = common_labels(truth)
     return {
         "macro_auroc": _mean(np.array(areas)),
         "common_labels": [rule.label for rule, keep in zip(rules, common, strict=True) if keep],

@@ -12,7 +12,7 @@ from kit.serving.manifest import FORMAT_VERSION, Manifest
 
 MANIFEST_FILE, WEIGHTS_FILE, CARD_FILE = "bundle.json", "weights.safetensors", "card.md"
 IN_RUN_FOLDER = "bundle"
-MAIN_GRAPH = "classifier"
+MAIN_GRAPH, PATIENT_GRAPH = "classifier", "patient"
 
 # A wheel has the shipped models inside the package; a checkout has them beside it.
 _IN_WHEEL, _IN_CHECKOUT = (folder / "saved_models" for folder in Path(__file__).parents[1:3])

@@ -1,18 +1,19 @@
 """Reads films with a bundle, without TensorFlow."""
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
+from kit.datasets.patient import NOTHING_KNOWN, Patient
 from kit.errors import RefusedImage, SkippedImage
 from kit.files import PathLike
-from kit.imaging.film import Film
+from kit.imaging.film import LATERAL, Film
 from kit.imaging.heatmap import HeatMap
 from kit.imaging.preprocess import Region, prepare, to_input
 from kit.imaging.reader import read_frontal
 from kit.parallel import ordered_map
-from kit.serving.bundle import MAIN_GRAPH, open_bundle
+from kit.serving.bundle import MAIN_GRAPH, PATIENT_GRAPH, open_bundle
 from kit.serving.calls import PRESENT, calibrated, make_calls
 from kit.serving.runner import Runner
 
@@ -22,12 +23,13 @@ OK, REFUSED, SKIPPED = "ok", "refused: ", "skipped: "
 @dataclass(frozen=True)
 class Reading:
     labels: list[str]
-    logits: np.ndarray
+    logits: np.ndarray  # From the image alone, before calibration.
     probabilities: np.ndarray
     calls: list[str]
     features: np.ndarray
     maps: np.ndarray
     region: Region
+    selected: np.ndarray | None = None
 
     @property
     def findings(self) -> list[str]:
@@ -40,7 +42,7 @@ class Reading:
 
     def heat_map(self, label: str) -> HeatMap:
         channel = self.labels.index(label) if self.has_map_per_label else 0
-        return HeatMap(self.maps[..., channel], self.region)
+        return HeatMap(self.maps[..., channel], self.region, self.selected)
 
     def most_likely(self) -> str:
         return self.labels[int(self.probabilities.argmax())]
@@ -63,38 +65,55 @@ class Classifier:
         self.bundle = open_bundle(model)
         self.manifest = self.bundle.manifest
         self.labels = self.manifest.labels
-        graph = self.bundle.verified(self.manifest.graphs[MAIN_GRAPH].file)
-        self._run = Runner(graph.read_bytes())
+        self._graphs = {
+            name: Runner(self.bundle.verified(graph.file).read_bytes())
+            for name, graph in self.manifest.graphs.items()
+        }
+        self.takes_patient_data = PATIENT_GRAPH in self._graphs
 
-    def read(self, film: Film) -> Reading:
-        rules, exclusive = self.manifest.rules, self.manifest.exclusive
+    def read(self, film: Film, patient: Patient = NOTHING_KNOWN) -> Reading:
+        """What `patient` leaves open is taken from the film's header."""
         square, region = prepare(film.pixels, self.manifest.preprocessing)
-        outputs = self._run(to_input(square))
-        probabilities = calibrated(outputs["logits"], rules, exclusive)
-        calls = make_calls(probabilities, rules, exclusive)
+        outputs = self._graphs[MAIN_GRAPH](to_input(square))
+        probabilities, calls = self._decide(outputs["logits"], patient.or_from_header(film))
         return Reading(
             self.labels, probabilities=probabilities, calls=calls, region=region, **outputs
         )
 
+    def with_patient(self, reading: Reading, patient: Patient) -> Reading:
+        """The same film with other patient data. The image is not looked at again."""
+        probabilities, calls = self._decide(reading.logits, patient)
+        return replace(reading, probabilities=probabilities, calls=calls)
+
+    def _decide(self, logits: np.ndarray, patient: Patient) -> tuple[np.ndarray, list[str]]:
+        if self.takes_patient_data:
+            logits = logits + self._graphs[PATIENT_GRAPH](patient.vector(self.labels))["logits"]
+        rules, exclusive = self.manifest.rules, self.manifest.exclusive
+        probabilities = calibrated(logits, rules, exclusive)
+        return probabilities, make_calls(probabilities, rules, exclusive)
+
     def feature_width(self) -> int:
         size = self.manifest.preprocessing.size
-        return len(self._run(np.zeros((size, size, 1), np.float32))["features"])
+        return len(self._graphs[MAIN_GRAPH](np.zeros((size, size, 1), np.float32))["features"])
 
     def read_files(
-        self, paths: Iterable[str], also: Callable[[Outcome], None] | None = None
+        self, inputs: Iterable[tuple[str, Patient]], also: Callable[[Outcome], None] | None = None
     ) -> Iterator[Outcome]:
         """One outcome a path, in order, on every core. `also` sees each on its worker thread."""
 
-        def read_file(path: str) -> Outcome:
+        def read_file(item: tuple[str, Patient]) -> Outcome:
+            path, patient = item
+            if patient.view == LATERAL:
+                return Outcome(path, f"{SKIPPED}lateral view")
             try:
                 film = read_frontal(path)
             except RefusedImage as cause:
                 return Outcome(path, f"{REFUSED}{cause}")
             except SkippedImage as cause:
                 return Outcome(path, f"{SKIPPED}{cause}")
-            outcome = Outcome(path, OK, film, self.read(film))
+            outcome = Outcome(path, OK, film, self.read(film, patient))
             if also:
                 also(outcome)
             return outcome
 
-        return ordered_map(read_file, paths)
+        return ordered_map(read_file, inputs)

@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
+from kit.datasets.patient import NOTHING_KNOWN, Patient
 from kit.errors import KitError
 from kit.files import FORMULA_STARTS, PathLike, as_paths, replacing
 from kit.imaging.discovery import find_files, is_table
@@ -18,27 +19,31 @@ from kit.serving.classifier import Classifier, Outcome
 Row = list[str | float | None]
 
 
-def list_inputs(paths: PathLike | Sequence[PathLike], outputs: Sequence[Path] = ()) -> list[str]:
+def list_inputs(
+    classifier: Classifier, paths: PathLike | Sequence[PathLike], outputs: Sequence[Path] = ()
+) -> list[tuple[str, Patient]]:
     """The files that folders hold, that tables list, and that are named themselves.
 
     `outputs` that an earlier run left inside those folders are not inputs.
     """
     own = tuple(os.path.abspath(output) + os.sep for output in outputs)
-    files: list[str] = []
+    inputs: list[tuple[str, Patient]] = []
     for path in as_paths(paths):
-        if path.is_dir():
-            files += [
-                f for f in find_files(path) if not (os.path.abspath(f) + os.sep).startswith(own)
-            ]
-        elif path.is_file() and is_table(path):
+        if path.is_file() and is_table(path):
             # Imported here because a folder of films is read sooner without pandas.
-            from kit.datasets.matching import match_files
-            from kit.datasets.tables import read_table
+            from kit.datasets.layouts.own_table import read_inputs
 
-            files += match_files(read_table(path, "path")["path"], path.parent)[0]
+            inputs += read_inputs(
+                path, classifier.labels if classifier.takes_patient_data else None
+            )
         else:
-            files.append(str(path))
-    return files
+            files = find_files(path) if path.is_dir() else [str(path)]
+            inputs += [
+                (file, NOTHING_KNOWN)
+                for file in files
+                if not (os.path.abspath(file) + os.sep).startswith(own)
+            ]
+    return inputs
 
 
 def columns(labels: Sequence[str]) -> list[str]:
@@ -66,14 +71,14 @@ def write_table(path: Path, labels: Sequence[str], rows: Iterable[Row]) -> None:
 
 def predict_rows(
     classifier: Classifier,
-    files: Sequence[str],
+    files: Sequence[tuple[str, Patient]],
     features: Path | None = None,
     heat_maps: Path | None = None,
 ) -> Iterator[Row]:
     """One row a file. The features file is complete once the last row has been taken."""
     if not files:
         raise KitError("found no files to read")
-    first_row = {file: row for row, file in reversed(list(enumerate(files, start=1)))}
+    first_row = {file: row for row, (file, _) in reversed(list(enumerate(files, start=1)))}
 
     def draw(outcome: Outcome) -> None:
         if heat_maps:

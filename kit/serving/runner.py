@@ -5,6 +5,8 @@ import threading
 import numpy as np
 from ai_edge_litert.interpreter import Interpreter
 
+INPUT = "input"
+
 
 class Runner:
     """One single-threaded interpreter a thread: films in parallel beat one film split up."""
@@ -13,9 +15,9 @@ class Runner:
         self._graph = graph
         self._local = threading.local()
 
-    def __call__(self, image: np.ndarray) -> dict[str, np.ndarray]:
-        """The named outputs for one image, without a batch axis."""
+    def __call__(self, one: np.ndarray) -> dict[str, np.ndarray]:
+        """The named outputs for one input, without a batch axis."""
         if not hasattr(self._local, "run"):
             interpreter = Interpreter(model_content=self._graph, num_threads=1)
             self._local.run = interpreter.get_signature_runner()
-        return {name: value[0] for name, value in self._local.run(image=image[None]).items()}
+        return {name: value[0] for name, value in self._local.run(**{INPUT: one[None]}).items()}

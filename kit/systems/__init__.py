@@ -8,7 +8,7 @@ from kit.errors import KitError
 if TYPE_CHECKING:
     from kit.training.stage import System
 
-NAMES = ("vit8", "chexnet")
+NAMES = ("vit8", "chexnet", "vit14")
 
 
 def find_system(name: str) -> "System[Any]":

@@ -9,12 +9,12 @@ from sklearn.utils.class_weight import compute_class_weight
 from kit.datasets.studies import Studies
 from kit.labels import EIGHT_CLASSES
 from kit.networks.layers import Tensor
-from kit.training.settings import Amount, OrNone, Positive, Settings, Share
+from kit.training.augment import MILD_VIEWS
+from kit.training.settings import Amount, OrNone, Positive, Settings
 from kit.training.stage import HEAD, LAST_LAYER, Network, Objective, System, encoder_for
 
 
 class Vit8Settings(Settings):
-    dropout: Share = 0.5
     resample_to: Amount = 1.0
     limit_to: Annotated[Positive | None, OrNone] = None
     class_weights: bool = True
@@ -24,6 +24,7 @@ _PAPER: dict[str, Any] = {
     "backbone": "vit_b16",
     "trained_blocks": 12,
     "clahe_clip": 2.0,
+    "dropout": 0.5,
     "val_share": 0.05,
     "epochs": 100,
     "learning_rate": 1e-5,
@@ -53,14 +54,14 @@ PRESETS = {
     "paper": _PAPER,
     **{
         f"paper_{name}": _PAPER | _PAPER_CNN | {"backbone": name}
-        for name in ("vgg16", "vgg19", "resnet50", "inception_v3", "densenet121")
+        for name in ("vgg16", "vgg19", "resnet50", "inception_v3")
     },
-    "shipped": _FAST | {"backbone": "dinov2_s", "store_weights": False},
+    "paper_densenet121": _PAPER | _PAPER_CNN | {"backbone": "densenet121_bn"},
+    "shipped": _FAST | {"backbone": "dinov2_s"},
     "tiny": {
         "backbone": "tiny_vit",
         "size": 64,
-        "flip": False,
-        "dropout": 0.0,
+        **MILD_VIEWS,
         "epochs": 30,
         "batch_size": 8,
         "learning_rate": 1e-3,

@@ -8,6 +8,16 @@ import numpy as np
 from kit.imaging.preprocess import Region
 from kit.training.settings import Settings
 
+MILD_VIEWS = {
+    "rotation": 3,
+    "zoom": 0.03,
+    "shift": 0.02,
+    "gamma": 0.1,
+    "contrast": 0.1,
+    "flip": False,
+}
+VIEW_SETTINGS = tuple(MILD_VIEWS)
+
 _LEVELS = np.arange(256) / 255
 _BRIGHTNESS_PER_CONTRAST = 0.3
 
@@ -39,7 +49,7 @@ def draw_view(settings: Settings, row: int, number: int) -> View:
 
     # Zooming in more often than out keeps most views free of empty corners.
     zoom = np.exp(within(settings.zoom) + 0.4 * settings.zoom)
-    warp = np.asarray(cv2.getRotationMatrix2D((0.5, 0.5), within(settings.rotation), zoom))
+    warp = np.asarray(cv2.getRotationMatrix2D((0.5, 0.5), within(settings.rotation), zoom), float)
     warp[:, 2] += within(settings.shift), within(settings.shift)
     if settings.flip and (row + number) % 2:
         warp[0] = (0, 0, 1) - warp[0]

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Sequence
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,13 @@ def save(path: Path, variables: Sequence[keras.Variable], progress: dict[str, An
     tensors = {str(at): np.asarray(variable.numpy()) for at, variable in enumerate(variables)}
     with replacing(path) as partial:
         safetensors.numpy.save_file(tensors, partial, {"progress": json.dumps(progress)})
+
+
+def restore_mean(paths: Sequence[Path], variables: Sequence[keras.Variable]) -> None:
+    with ExitStack() as stack:
+        files = [stack.enter_context(safetensors.safe_open(path, "numpy")) for path in paths]
+        for position, variable in enumerate(variables):
+            variable.assign(np.mean([file.get_tensor(str(position)) for file in files], axis=0))
 
 
 def restore(path: Path, variables: Sequence[keras.Variable]) -> dict[str, Any]:

@@ -12,9 +12,9 @@ from typing import NamedTuple
 import keras
 import numpy as np
 
-import kit.networks.vit  # noqa: F401  (registers our layers for the converting process)
+import kit.networks.region_selection  # noqa: F401  (registers our layers for the converting process)
 from kit.errors import KitError
-from kit.serving.runner import Runner
+from kit.serving.runner import INPUT, Runner
 
 log = logging.getLogger(__name__)
 
@@ -50,13 +50,13 @@ def convert(model: keras.Model, precision: str) -> bytes:
         return _convert_under_tensorflow(model, precision)
     import tensorflow as tf
 
-    image = tf.TensorSpec((1, *model.inputs[0].shape[1:]), tf.float32, "image")
+    one = tf.TensorSpec((1, *model.inputs[0].shape[1:]), tf.float32, INPUT)
     with tempfile.TemporaryDirectory() as folder:
         # The converter needs no gradients, and tracing them takes most of the time of a save.
         options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
         archive = keras.export.ExportArchive()
         archive.track(model)
-        archive.add_endpoint("serving_default", lambda image: model(image), [image])
+        archive.add_endpoint("serving_default", lambda x: model(x), [one])
         archive.write_out(folder, options, verbose=False)
         converter = tf.lite.TFLiteConverter.from_saved_model(folder)
         if precision != "float32":

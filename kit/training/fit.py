@@ -31,9 +31,13 @@ class _Progress:
 
 
 def fit(learner: Learner, settings: Settings, folder: Path) -> pd.DataFrame:
-    """Train, or carry on from the checkpoint in `folder`. Ends with the kept epoch's weights."""
-    last, best = folder / "last.safetensors", folder / "best.safetensors"
-    done = _Progress()
+    """Train, or carry on from the checkpoint in `folder`. Ends with the weights to keep."""
+    last, done = folder / "last.safetensors", _Progress()
+
+    def kept_files() -> list[Path]:
+        epochs = schedule.kept_epochs(settings, done.history)
+        return [folder / f"epoch-{epoch + 1}.safetensors" for epoch in epochs]
+
     if last.exists():
         done = _Progress(**checkpoint.restore(last, learner.state))
         log.info("Resuming at step %d", done.step)
@@ -49,24 +53,32 @@ def fit(learner: Learner, settings: Settings, folder: Path) -> pd.DataFrame:
             raise KitError(f"the loss is {loss} at step {done.step}; lower learning_rate")
         done.step += 1
         done.epoch_loss += loss / per_epoch
-        epoch_ended = done.step % per_epoch == 0
-        if epoch_ended:
+        if done.step % per_epoch == 0:
             _end_epoch(learner, done, rate)
-            if schedule.is_best(settings, done.history):
-                checkpoint.save(best, learner.weights, {})
-        if epoch_ended or time.monotonic() - saved_at > CHECKPOINT_SECONDS:
+            if len(done.history) - 1 in schedule.kept_epochs(settings, done.history):
+                checkpoint.save(kept_files()[-1], learner.weights, {})
+            checkpoint.save(last, learner.state, asdict(done))
+            for stale in set(folder.glob("epoch-*")) - set(kept_files()):
+                stale.unlink()
+        elif time.monotonic() - saved_at > CHECKPOINT_SECONDS:
             checkpoint.save(last, learner.state, asdict(done))
             saved_at = time.monotonic()
-    checkpoint.restore(best, learner.weights)
-    return pd.DataFrame(done.history)
+    checkpoint.restore_mean(kept_files(), learner.weights)
+    kept = schedule.kept_epochs(settings, done.history)
+    if len(kept) > 1:
+        log.info("The mean of the last %d epochs: %s", len(kept), _listed(learner.validate()))
+    return pd.DataFrame(done.history).assign(kept=lambda history: history.index.isin(kept))
 
 
 def _end_epoch(learner: Learner, done: _Progress, rate: float) -> None:
     scores = {"loss": done.epoch_loss, **learner.validate()}
     done.history.append({"epoch": len(done.history) + 1, "learning_rate": rate, **scores})
     done.epoch_loss = 0.0
-    listed = ", ".join(f"{name} {value:.3f}" for name, value in scores.items())
-    log.info("Epoch %d: %s", len(done.history), listed)
+    log.info("Epoch %d: %s", len(done.history), _listed(scores))
+
+
+def _listed(scores: dict[str, float]) -> str:
+    return ", ".join(f"{name} {value:.3f}" for name, value in scores.items())
 
 
 def sweep_learning_rate(learner: Learner) -> pd.DataFrame:

@@ -16,7 +16,7 @@ from kit.datasets.credits import credit
 from kit.datasets.studies import SPLITS, Studies
 from kit.networks.layers import named_weights
 from kit.parallel import ordered_map, progress
-from kit.serving.bundle import MAIN_GRAPH, WEIGHTS_FILE, Bundle, write_bundle
+from kit.serving.bundle import MAIN_GRAPH, PATIENT_GRAPH, WEIGHTS_FILE, Bundle, write_bundle
 from kit.serving.calls import LabelRule, activate, calibrated
 from kit.serving.manifest import Calibration, Graph, Manifest, Origin, Source
 from kit.serving.runner import Runner
@@ -49,14 +49,11 @@ def package(
     settings, val = trained.settings, studies.in_split("val")
     network = _in_float32(trained, len(studies.labels))
     exported, rules = _export(network, settings, val, films, studies.rows_in("val"), prevalence)
-    graph = Graph(
-        file=f"{MAIN_GRAPH}.tflite",
-        precision=exported.precision,
-        difference_from_float=exported.difference,
-    )
-    files = {graph.file: exported.content}
-    if settings.store_weights:
-        files[WEIGHTS_FILE] = safetensors.numpy.save(weights.to_store(network, trained.origin))
+    graphs = {MAIN_GRAPH: exported}
+    if network.patient is not None:
+        graphs[PATIENT_GRAPH] = _export_patient(network.patient, val, exported.logits)
+    files = {f"{name}.tflite": graph.content for name, graph in graphs.items()}
+    files[WEIGHTS_FILE] = safetensors.numpy.save(weights.to_store(network, trained.origin))
     manifest = Manifest(
         system=trained.system.name,
         preset=trained.preset,
@@ -70,7 +67,12 @@ def package(
             specificity=settings.specificity,
             sensitivity=settings.sensitivity,
         ),
-        graphs={MAIN_GRAPH: graph},
+        graphs={
+            name: Graph(
+                file=f"{name}.tflite", precision=g.precision, difference_from_float=g.difference
+            )
+            for name, g in graphs.items()
+        },
         origin=trained.origin,
         sources=[_describe_source(studies, name) for name in studies.sources],
         versions=_versions(),
@@ -95,7 +97,7 @@ def _export(
     rows: np.ndarray,
     prevalence: Mapping[str, float],
 ) -> tuple[Exported, list[LabelRule]]:
-    model = network.model()
+    model = network.served_model()
     batches = progress(
         films.inputs(rows, FORWARD_BATCH),
         "Float model",
@@ -119,6 +121,17 @@ def _export(
 
     exported = export_smallest(model, run_on_val, difference)
     return exported, rules_for(exported.logits)
+
+
+def _export_patient(patient: keras.Model, val: Studies, image_logits: np.ndarray) -> Exported:
+    vectors = np.array([known.vector(val.labels) for known in val.patient_data()])
+    model = keras.Model(patient.input, {"logits": patient.output})
+    reference = activate(image_logits + patient.predict(vectors, verbose=0), exclusive=False)
+    return export_smallest(
+        model,
+        lambda run: np.array([run(vector)["logits"] for vector in vectors]),
+        lambda logits: float(np.abs(activate(image_logits + logits, False) - reference).mean()),
+    )
 
 
 def _describe_source(studies: Studies, name: str) -> Source:

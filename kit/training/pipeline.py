@@ -3,6 +3,7 @@
 A batch depends only on the seed and its step, so any process can make any part of any batch.
 """
 
+import hashlib
 import logging
 import math
 import shutil
@@ -13,24 +14,25 @@ from pathlib import Path
 import keras
 import numpy as np
 
+from kit.files import fingerprint, sha256
 from kit.imaging.preprocess import to_input
 from kit.parallel import ordered_map, progress
 from kit.training.array_file import ArrayFile
-from kit.training.augment import draw_view
+from kit.training.augment import VIEW_SETTINGS, View, draw_view
 from kit.training.films import PreparedFilms
 from kit.training.settings import Settings
 from kit.training.stage import Objective
 
 log = logging.getLogger(__name__)
 
-Batch = tuple[np.ndarray, dict[str, np.ndarray]]
+Batch = tuple[np.ndarray | list[np.ndarray], dict[str, np.ndarray]]
 
 FORWARD_BATCH = 8  # Small enough for the activations to stay in a CPU's cache.
 _DISK_SHARE = 0.5
 
 
 class Pipeline:
-    """Makes batches from picks: arrays with a row number and a view number on each line."""
+    """Makes batches from picks: lines of a row number and how often it was drawn before."""
 
     def __init__(
         self, films: PreparedFilms, objective: Objective, settings: Settings, val_rows: np.ndarray
@@ -48,16 +50,17 @@ class Pipeline:
     def validation_batches(self) -> Iterator[Batch]:
         return ordered_map(self._batch, _in_batches(self.val_picks))
 
-    def cache_activations(self, frozen: keras.Model, path: Path) -> None:
+    def cache_activations(self, frozen: keras.Model, folder: Path) -> None:
         """From here on, batches hold `frozen`'s outputs instead of images, if the disk has room."""
         view_counts = np.zeros(len(self.films.positions), int)
         view_counts[self.val_picks[:, 0]] = 1
         for picks in islice(self._training_picks(), self.settings.epochs * self.steps_per_epoch):
-            np.maximum.at(view_counts, picks[:, 0], picks[:, 1] + 1)
+            np.maximum.at(view_counts, picks[:, 0], self._views(picks) + 1)
         first_slot = view_counts.cumsum() - view_counts
         rows = np.arange(len(view_counts)).repeat(view_counts)
         wanted = np.c_[rows, np.arange(len(rows)) - first_slot[rows]]
 
+        path = folder / self._cache_name(frozen, view_counts)
         cache = ArrayFile(path, frozen.output.shape[1:], frozen.output.dtype)
         done = len(cache)
         needed = (len(wanted) - done) * cache.item_bytes
@@ -75,35 +78,50 @@ class Pipeline:
             cache.write(len(cache), frozen.predict_on_batch(batch))
         self.cache, self._first_slot = cache, first_slot
 
+    def _cache_name(self, frozen: keras.Model, view_counts: np.ndarray) -> str:
+        """Named by all that decides its contents, so runs can share it and it is never stale."""
+        digest = hashlib.sha256()
+        for array in (self.films.positions, view_counts, *frozen.get_weights()):
+            digest.update(array.tobytes())
+        views = self.settings.model_dump(include={"seed", *VIEW_SETTINGS})
+        output = frozen.output.shape, frozen.output.dtype
+        return fingerprint(digest.hexdigest(), sha256(self.films.file.path), views, output)
+
+    def _views(self, picks: np.ndarray) -> np.ndarray:
+        limit = self.settings.cached_views
+        return picks[:, 1] % limit if limit else picks[:, 1]
+
+    def _draw_views(self, picks: np.ndarray) -> list[View]:
+        pairs = zip(picks[:, 0], self._views(picks), strict=True)
+        return [draw_view(self.settings, row, number) for row, number in pairs]
+
     def _training_picks(self) -> Iterator[np.ndarray]:
-        """Endless. A film's view is the number of times that it has been drawn before."""
         settings, times_drawn = self.settings, np.zeros(len(self.films.positions), int)
         for epoch in count():
             random = np.random.default_rng([settings.seed, epoch])
             order = random.permutation(self.objective.epoch_rows(random))
             for rows in np.resize(order, (self.steps_per_epoch, settings.batch_size)):
-                views = np.empty_like(rows)
-                for position, row in enumerate(rows):
-                    views[position] = times_drawn[row]
-                    times_drawn[row] += 1
-                yield np.c_[rows, views % settings.cached_views if settings.cached_views else views]
+                picks = np.c_[rows, rows]
+                for pick in picks:
+                    pick[1] = times_drawn[pick[0]]
+                    times_drawn[pick[0]] += 1
+                yield picks
 
     def _images(self, picks: np.ndarray) -> np.ndarray:
-        squares = self.films.read(picks[:, 0])
-        views = (draw_view(self.settings, row, number) for row, number in picks)
-        return to_input(np.stack([v.apply(s) for v, s in zip(views, squares, strict=True)]))
+        pairs = zip(self._draw_views(picks), self.films.read(picks[:, 0]), strict=True)
+        return to_input(np.stack([view.apply(square) for view, square in pairs]))
 
     def _batch(self, picks: np.ndarray) -> Batch:
+        rows, patient = picks[:, 0], self.objective.patient
         if self.cache is None:
-            inputs = self._images(picks)
+            images = self._images(picks)
         else:
-            inputs = self.cache.read(self._first_slot[picks[:, 0]] + picks[:, 1])
+            images = self.cache.read(self._first_slot[rows] + self._views(picks))
         targets = [
-            self.objective.targets(
-                row, draw_view(self.settings, row, number).from_film(self.films.regions[row])
-            )
-            for row, number in picks
+            self.objective.targets(row, view.from_film(self.films.regions[row]))
+            for row, view in zip(rows, self._draw_views(picks), strict=True)
         ]
+        inputs = [images, np.stack([patient(*pick) for pick in picks])] if patient else images
         return inputs, {name: np.stack([t[name] for t in targets]) for name in targets[0]}
 
 

@@ -12,13 +12,11 @@ import pandas as pd
 
 from kit.datasets.loading import load_for_model, log_left_out
 from kit.datasets.phantoms import write_phantoms
-from kit.datasets.splits import assign_splits, stop_on_leaks
+from kit.datasets.splits import stop_on_leaks
 from kit.datasets.studies import Studies
 from kit.datasets.survey import count_unreadable
 from kit.datasets.tables import write_table
-from kit.errors import KitError
 from kit.files import PathLike, fingerprint
-from kit.labels import in_usual_order
 from kit.networks.backbones import find_backbone
 from kit.scoring import plots
 from kit.scoring.evaluation import METRICS_FILE, evaluate_studies, record_in_bundle
@@ -30,6 +28,7 @@ from kit.training.films import PreparedFilms, prepare_films
 from kit.training.fit import fit, sweep_learning_rate
 from kit.training.learner import Learner
 from kit.training.packaging import Trained, package
+from kit.training.partition import partition
 from kit.training.pipeline import Pipeline
 from kit.training.precision import dtype_policy
 from kit.training.run_folder import RUNS, RunFolder, data_fingerprint
@@ -55,6 +54,7 @@ class Run:
         changes: Mapping[str, Any] | None,
         out: PathLike | None,
         where: Sequence[str],
+        runs: Path = RUNS,
     ) -> None:
         self.system, self.preset = find_system(system), preset
         self.settings = self.system.configure(preset, changes)
@@ -71,15 +71,15 @@ class Run:
         )
         sources = "+".join(self.given.sources[:2]) if self.given else "phantoms"
         name = f"{system}-{preset}-{sources}-{identity[:8]}"
-        self.folder = RunFolder(Path(out) if out else RUNS / name, identity)
+        self.folder = RunFolder(Path(out) if out else runs / name, identity)
 
-    def train(self, overwrite: bool) -> RunResult:
+    def train(self, overwrite: bool, shared_cache: Path | None = None) -> RunResult:
         path = self.folder.path
         if self.folder.is_finished() and not overwrite:
             log.warning("%s is already finished; pass --overwrite to train it again.", path)
         else:
             self.folder.begin(overwrite)
-            self._train()
+            self._train(shared_cache or self.folder.cache)
             self.folder.finish()
         history = pd.read_csv(path / "history.csv") if self.settings.epochs else pd.DataFrame()
         metrics = json.loads((path / METRICS_FILE).read_bytes())
@@ -90,13 +90,13 @@ class Run:
         if not self.folder.is_finished():
             self.folder.begin(overwrite)
         studies, _, films = self._prepare()
-        table = sweep_learning_rate(self._learner(self._network(studies), studies, films, False))
+        table = sweep_learning_rate(self._learner(self._network(studies), studies, films, None))
         write_table(table, self.folder.path / "sweep.csv")
         plots.save(plots.sweep(table, self._title(studies)), self.folder.path / "sweep.png")
         self.folder.clear_cache()
         return table
 
-    def _train(self) -> None:
+    def _train(self, cache: Path) -> None:
         path = self.folder.path
         studies, listed, films = self._prepare()
         fitted_on = studies.in_split("train", "val")
@@ -104,7 +104,9 @@ class Run:
         network = self._network(studies)
         if self.settings.epochs:
             history = fit(
-                self._learner(network, studies, films), self.settings, self.folder.checkpoints
+                self._learner(network, studies, films, cache),
+                self.settings,
+                self.folder.checkpoints,
             )
             write_table(history, path / "history.csv")
             plots.save(plots.history(history, self._title(studies)), path / "history.png")
@@ -119,7 +121,7 @@ class Run:
         exclusive, settings = self.system.exclusive, self.settings
         studies = load_for_model(data, exclusive, settings.labels, where, settings.uncertain)
         stop_on_leaks(studies.usable())
-        return studies
+        return self.system.select_rows(settings, studies)
 
     def _prepare(self) -> tuple[Studies, Studies, PreparedFilms]:
         """The usable studies with their split; all the listed rows; the usable ones' films."""
@@ -133,39 +135,16 @@ class Run:
         )
         listed, films = prepare_films(listed, settings.preprocessing(), self.folder.cache / "films")
         log_left_out(listed.left_out_counts())
-        studies = assign_splits(
-            listed.usable(), settings.val_share, settings.test_share, settings.seed
-        )
-        labels = self._labels_to_learn(studies)
-        splits = listed.table["split"].copy()
-        splits[listed.table["left_out"] == ""] = studies.table["split"].to_numpy()
-        listed = listed.assign(split=splits).with_labels(labels)
+        listed = partition(listed, settings, self.system.usual_labels)
+        studies = listed.usable()
         write_table(
             listed.table[["path", "patient_id", "source", "split", "left_out"]], path / "split.csv"
         )
         counts = ", ".join(
             f"{n} {split}" for split, n in studies.table["split"].value_counts().items()
         )
-        log.info("%s: %s films; labels %s", path, counts, ", ".join(labels))
-        return studies.with_labels(labels), listed, films
-
-    def _labels_to_learn(self, studies: Studies) -> list[str]:
-        truth = studies.in_split("train").truth
-        learnable = {label for label in truth if (truth[label] == 1).any()}
-        if not studies.exclusive:
-            if unseen := [label for label in self.settings.labels if truth[label].isna().all()]:
-                raise KitError(f"labels names {unseen[0]!r}, which the data does not have")
-            learnable = {label for label in truth if truth[label].notna().any()}
-        elif untaught := [c for c in truth if c not in learnable and studies.truth[c].any()]:
-            raise KitError(
-                f"no training film has the class {untaught[0]}; add some, or list the others with "
-                "--set labels=A,B"
-            )
-        if dropped := [label for label in truth if label not in learnable]:
-            log.warning("The data has no film of %s; the model will lack them.", ", ".join(dropped))
-        if len(learnable) < 1 + studies.exclusive:
-            raise KitError(f"too few labels to learn: {', '.join(learnable) or 'none'}")
-        return in_usual_order(learnable, tuple(self.settings.labels) or self.system.usual_labels)
+        log.info("%s: %s films; labels %s", path, counts, ", ".join(studies.labels))
+        return studies, listed, films
 
     def _network(self, studies: Studies) -> Network:
         keras.utils.set_random_seed(self.settings.seed)
@@ -175,11 +154,10 @@ class Run:
         return network
 
     def _learner(
-        self, network: Network, studies: Studies, films: PreparedFilms, cached: bool = True
+        self, network: Network, studies: Studies, films: PreparedFilms, cache: Path | None
     ) -> Learner:
         objective = self.system.objective(self.settings, studies, network)
         pipeline = Pipeline(films, objective, self.settings, studies.rows_in("val"))
-        cache = self.folder.cache / "activations" if cached else None
         with dtype_policy(self.settings.precision):  # Keras scales the loss if this is float16.
             return Learner(network, pipeline, self.settings, cache)
 

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pandas as pd
 
+from kit.datasets.patient import Patient
 from kit.datasets.studies import Studies
 from kit.errors import KitError
 from kit.files import fingerprint, write_text
@@ -21,7 +22,9 @@ def data_fingerprint(studies: Studies) -> str:
     table = studies.table
     present = table.loc[table["left_out"] == "", "path"]
     files = [(os.path.realpath(p), (s := os.stat(p)).st_size, s.st_mtime_ns) for p in present]
-    facts = table[["patient_id", "study_id", "source", "split", "left_out", "boxes"]].astype(str)
+    facts = table[
+        ["patient_id", "study_id", "source", "split", "left_out", "boxes", *Patient._fields]
+    ].astype(str)
     rows = pd.util.hash_pandas_object(pd.concat([facts, studies.truth], axis=1))
     return fingerprint(files, studies.labels, rows.tolist())
 

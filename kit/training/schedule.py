@@ -25,9 +25,11 @@ def learning_rate(settings: Settings, history: History, share_done: float) -> fl
     return settings.learning_rate * factor
 
 
-def is_best(settings: Settings, history: History) -> bool:
-    """Whether the latest epoch is the one to keep so far."""
-    return settings.keep == "last" or _epochs_since_best(history, settings.keep) == 0
+def kept_epochs(settings: Settings, history: History) -> list[int]:
+    """The positions in `history` of the epochs whose weights are to be averaged and kept."""
+    if settings.keep == "last":
+        return list(range(len(history)))[-settings.average_epochs :]
+    return [len(history) - 1 - _epochs_since_best(history, settings.keep)]
 
 
 def is_finished(settings: Settings, history: History) -> bool:

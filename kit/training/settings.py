@@ -34,6 +34,7 @@ class Settings(BaseModel):
     uncertain: Uncertain = "mask"
     val_share: Annotated[float, Field(gt=0, lt=0.5)] = 0.15
     test_share: Annotated[float, Field(ge=0, lt=0.5)] = 0.2
+    max_train_films: Annotated[Annotated[int, Field(ge=1)] | None, OrNone] = None
     phantoms: Annotated[int, Field(ge=24)] = 400
     seed: Count = 0
 
@@ -54,10 +55,12 @@ class Settings(BaseModel):
     trained_blocks: Annotated[Count | None, OrNone] = None
     cached_views: Count = 0
     patch_dropout: Share = 0.0
+    dropout: Share = 0.0
     precision: Literal["auto", "float32", "mixed_bfloat16", "mixed_float16"] = "auto"
 
     epochs: Count
     batch_size: Annotated[int, Field(ge=1)] = 16
+    optimizer: Literal["adam", "sgd"] = "adam"
     learning_rate: Positive
     head_rate_factor: Positive = 1.0
     gradient_clip: Annotated[Positive | None, OrNone] = None
@@ -67,11 +70,11 @@ class Settings(BaseModel):
     min_learning_rate: Amount = 1e-7
     stop_patience: Annotated[Count | None, OrNone] = None
     keep: Literal["last", "val_accuracy", "val_auroc", "val_loss"] = "last"
+    average_epochs: Annotated[int, Field(ge=1)] = 1
 
     prevalence: str = "data"
     specificity: Annotated[float, Field(gt=0, le=1)] = 0.95
     sensitivity: Annotated[float, Field(gt=0, le=1)] = 0.90
-    store_weights: bool = True
 
     @classmethod
     def checked(cls, values: Mapping[str, Any]) -> Self:

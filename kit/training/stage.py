@@ -16,6 +16,7 @@ from kit.training.settings import Settings
 
 HEAD = "head"  # Layers whose names start so are new, not pretrained.
 LAST_LAYER = "head_scores"
+PATIENT = "patient"
 
 SystemSettings = TypeVar("SystemSettings", bound=Settings)
 
@@ -26,23 +27,40 @@ class Network:
     logits: Tensor
     maps: Tensor  # Rows × columns × labels, or × 1 for a map that all labels share.
     exclusive: bool
+    selected: Tensor | None = None  # The regions that it chose to look at.
+    patient: keras.Model | None = None  # A patient vector → what to add to the logits.
 
-    def outputs(self) -> dict[str, Tensor]:
-        return {"logits": self.logits, "maps": self.maps, "features": self.encoder.features}
+    def model(
+        self, start: Tensor | None = None, outputs: Sequence[str] = ("logits", "maps")
+    ) -> keras.Model:
+        """From the image, or from `start` inside the encoder, and any patient vector."""
+        inputs = [self.encoder.image if start is None else start]
+        tensors = {"logits": self.logits, "maps": self.maps}
+        if self.patient is not None:
+            inputs.append(self.patient.inputs[0])
+            tensors["logits"] = self.logits + self.patient.outputs[0]
+        return keras.Model(
+            inputs if len(inputs) > 1 else inputs[0], {name: tensors[name] for name in outputs}
+        )
 
-    def model(self) -> keras.Model:
-        return keras.Model(self.encoder.image, self.outputs())
+    def served_model(self) -> keras.Model:
+        """All that is served from the image alone."""
+        outputs = {"logits": self.logits, "maps": self.maps, "features": self.encoder.features}
+        if self.selected is not None:
+            outputs["selected"] = self.selected
+        return keras.Model(self.encoder.image, outputs)
 
     def probability_model(self, rules: Sequence[LabelRule] = ()) -> keras.Model:
-        """Image → probabilities, calibrated by `rules` if they are given."""
-        logits = self.logits
+        """Gives probabilities, calibrated by `rules` if they are given."""
+        model = self.model()
+        logits = model.output["logits"]
         if rules:
             calibration = ChannelAffine(name="calibration", trainable=False, dtype="float32")
             logits = calibration(logits)
             calibration.set_weights(list(np.transpose([(r.scale, r.bias) for r in rules])))
         activation = "softmax" if self.exclusive else "sigmoid"
         probabilities = keras.layers.Activation(activation, dtype="float32")(logits)
-        return keras.Model(self.encoder.image, probabilities)
+        return keras.Model(model.input, probabilities)
 
     def frozen_output(self, trained_blocks: int | None) -> Tensor:
         """Where the frozen part ends and the part that trains begins."""
@@ -65,6 +83,8 @@ class Objective:
     # A row, and the matrix from film to augmented image (both in fractions) → each loss's target.
     targets: Callable[[int, np.ndarray], dict[str, np.ndarray]]
     epoch_rows: Callable[[np.random.Generator], np.ndarray]  # As many in every epoch.
+    # A row, and how often it has been drawn before → its patient vector.
+    patient: Callable[[int, int], np.ndarray] | None = None
 
 
 @dataclass(frozen=True)
@@ -76,6 +96,7 @@ class System(Generic[SystemSettings]):
     usual_labels: tuple[str, ...]
     network: Callable[[SystemSettings, int], Network]
     objective: Callable[[SystemSettings, Studies, Network], Objective]
+    select_rows: Callable[[SystemSettings, Studies], Studies] = lambda _, studies: studies
 
     def configure(self, preset: str, changes: Mapping[str, Any] | None = None) -> SystemSettings:
         if preset not in self.presets:

@@ -16,7 +16,7 @@ from kit.networks.layers import named_weights
 from kit.serving.bundle import WEIGHTS_FILE, Bundle, find_bundle_folder, open_bundle
 from kit.serving.manifest import Origin
 from kit.training.settings import Settings
-from kit.training.stage import HEAD, LAST_LAYER, Network
+from kit.training.stage import HEAD, LAST_LAYER, PATIENT, Network
 
 RANDOM = "random"
 
@@ -51,6 +51,8 @@ def load_start(
     if path is None:
         return
     if origin.kind == "chexnet_h5":
+        if backbone != "densenet121":
+            raise KitError(f"CheXNet-Keras weights need backbone=densenet121, not {backbone}")
         _copy_last_layer(network, labels, FINDINGS, chexnet_h5.load(network.encoder.model(), path))
     elif origin.kind == "bundle":
         _start_from_bundle(network, backbone, labels, open_bundle(path))
@@ -114,14 +116,14 @@ def _start_from_bundle(
         raise KitError(f"{parent.folder} is a {theirs}, not a {backbone}; --set backbone={theirs}")
     stored = safetensors.numpy.load_file(_stored_weights(parent))
     _restore_frozen(network, parent, stored)
-    same_head = parent.manifest.exclusive == network.exclusive
-    left_behind = LAST_LAYER if same_head else HEAD
-    try:
-        assign(network.model(), {n: v for n, v in stored.items() if not n.startswith(left_behind)})
-    except ValueError as error:
-        size = parent.manifest.preprocessing.size
-        raise KitError(f"{parent.folder} was trained at {size} px; --set size={size}") from error
-    if same_head:
+    shapes = {name: tuple(weight.shape) for name, weight in named_weights(network.model()).items()}
+    misfits = {name for name in stored.keys() & shapes.keys() if stored[name].shape != shapes[name]}
+    if any(not name.startswith((HEAD, PATIENT)) for name in misfits):
+        raise KitError(f"{parent.folder} has another grid of patches; use its size and stride")
+    same_labels = list(labels) == parent.manifest.labels and not misfits
+    by_label = () if same_labels else (LAST_LAYER, PATIENT)
+    assign(network.model(), {n: v for n, v in stored.items() if not n.startswith(by_label)})
+    if not same_labels and parent.manifest.exclusive == network.exclusive:
         last_layer = stored[f"{LAST_LAYER}/0"], stored[f"{LAST_LAYER}/1"]
         _copy_last_layer(network, labels, parent.manifest.labels, last_layer)
 

@@ -55,6 +55,7 @@ def _read_part(path: Path, split: str) -> tuple[pd.DataFrame, pd.DataFrame]:
             "path": rows["path"],
             "patient_id": ids[0],
             "study_id": ids[0] + "/" + ids[1],
+            "order": ids[1].str.removeprefix("study").astype(float),
             "split": split,
             **cells.patient_facts(column(rows, "age"), column(rows, "sex"), view),
         }

@@ -29,6 +29,9 @@ def read(data: Path) -> Studies | None:
     paths, causes = match_files(films["dicom_id"], folder)
     views = cells.each_distinct(column(films, "viewposition", "view_position"), parse_view)
     coded_views = cells.each_distinct(column(films, "viewcodesequence_codemeaning"), parse_view)
+    day, time = (
+        pd.to_numeric(column(films, n), errors="coerce") for n in ("studydate", "studytime")
+    )
     table = pd.DataFrame(
         {
             "path": paths,
@@ -36,6 +39,7 @@ def read(data: Path) -> Studies | None:
             "source": "mimic",
             "patient_id": films["subject_id"],
             "study_id": films["study_id"],
+            "order": day * 1e6 + time.fillna(0),
             "view": views.where(views != "", coded_views),
             "split": films["dicom_id"].map(_splits(folder)).fillna(""),
         }

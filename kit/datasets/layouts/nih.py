@@ -38,7 +38,7 @@ def read_labels(path: Path) -> Studies:
             "left_out": causes,
             "source": "nih",
             "patient_id": rows["patient_id"],
-            "follow_up": column(rows, "follow_up"),
+            "order": pd.to_numeric(column(rows, "follow_up"), errors="coerce"),
             "split": stems.map(_splits(path.parent)).fillna(""),
             "boxes": [tuple(boxes.get(name, ())) for name in stems],
             **cells.patient_facts(

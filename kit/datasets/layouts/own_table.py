@@ -1,6 +1,7 @@
 """A user's own table: `path`, labels, and any of the optional columns."""
 
 import logging
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -9,8 +10,9 @@ import pandas as pd
 from kit.datasets import cells
 from kit.datasets.layouts import nih
 from kit.datasets.matching import match_files
+from kit.datasets.patient import Patient
 from kit.datasets.studies import Studies
-from kit.datasets.tables import MissingColumn, column, read_table
+from kit.datasets.tables import MissingColumn, cell_error, column, read_table
 from kit.errors import KitError
 from kit.imaging.discovery import is_table
 
@@ -24,6 +26,9 @@ _OPTIONAL = {
     "age": ("patient_age",),
     "sex": ("gender", "patient_sex", "patient_gender"),
     "view": ("view_position",),
+    "history": (),
+    "follow_up": (),
+    "date": ("study_date",),
     "report": (),
 }
 _NO_LABEL = "no label"
@@ -46,9 +51,38 @@ def read(data: Path) -> Studies | None:
     return next(iter(found.values()), None)
 
 
+def read_inputs(path: Path, history_labels: Sequence[str] | None) -> list[tuple[str, Patient]]:
+    """The files that a table lists for prediction. It needs no labels.
+
+    `history_labels` are those that a history may name, if the model takes one.
+    """
+    rows = read_table(path, "path")
+    optional = _optional_columns(rows)
+    facts = cells.patient_facts(optional["age"], optional["sex"], optional["view"])
+    if history_labels is not None:
+        facts["history"] = cells.read_history(optional["history"], history_labels, path)
+    patients = (Patient(**row) for row in pd.DataFrame(facts).to_dict("records"))
+    return list(zip(match_files(rows["path"], path.parent)[0], patients, strict=True))
+
+
+def _optional_columns(rows: pd.DataFrame) -> dict[str, pd.Series]:
+    return {name: column(rows, name, *others) for name, others in _OPTIONAL.items()}
+
+
+def _order(follow_up: pd.Series, dates: pd.Series, path: Path) -> pd.Series:
+    if (follow_up != "").any():
+        return pd.to_numeric(follow_up, errors="coerce")
+    times = pd.to_datetime(dates, format="ISO8601", errors="coerce", utc=True)
+    if (unread := times.isna() & (dates != "")).any():
+        # 01/02/2024 could be either of two days, and a wrong order would leak a later label.
+        rule = "only dates written as 2024-01-31 give a patient's history"
+        log.warning("%s", cell_error(path, dates, unread, rule))
+    return (times - pd.Timestamp(0, tz="UTC")).dt.total_seconds()
+
+
 def _read_table(path: Path) -> Studies:
     rows = read_table(path, "path")
-    optional = {name: column(rows, name, *others) for name, others in _OPTIONAL.items()}
+    optional = _optional_columns(rows)
     taken = {"path", *_OPTIONAL, *(other for others in _OPTIONAL.values() for other in others)}
     extra = [name for name in rows if name not in taken]
     truth, exclusive = _read_truth(rows, extra, path)
@@ -58,6 +92,8 @@ def _read_table(path: Path) -> Studies:
         path=paths,
         left_out=causes,
         split=cells.read_splits(optional["split"], path),
+        history=cells.read_history(optional["history"], truth.columns, path),
+        order=_order(optional["follow_up"], optional["date"], path),
         source=optional["source"].str.lower(),
         **cells.patient_facts(optional["age"], optional["sex"], optional["view"]),
     )

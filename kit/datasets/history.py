@@ -1,0 +1,38 @@
+"""A patient's history: the findings of their earliest film in the label table."""
+
+import numpy as np
+import pandas as pd
+
+from kit.datasets.relabel import as_findings
+from kit.datasets.studies import Studies
+from kit.labels import NORMAL
+
+EARLIEST_OF_SEVERAL = "a patient's earliest film, used as history"
+
+
+def with_history(studies: Studies) -> Studies:
+    """Fill `history` for each film that is later than its patient's first, by `order`.
+
+    The first film counts even if its file is absent. It has no history itself, nor has a film
+    taken at the same time.
+    """
+    table = studies.table
+    # One film of unknown date may be the earliest, so it leaves its patient without history.
+    dated = table["order"].notna().groupby(table["patient_id"]).transform("all")
+    dated &= table["patient_id"] != ""
+    patients, order = table.loc[dated, "patient_id"], table.loc[dated, "order"]
+    first = order == order.groupby(patients).transform("min")
+    truth = as_findings(studies).truth.loc[first.index[first]].dropna(how="all")
+    found = (truth == 1).groupby(patients[truth.index]).any()
+    names = np.array(found.columns, object)
+    texts = pd.Series(["|".join(names[row]) or NORMAL for row in found.to_numpy()], found.index)
+    derived = patients[~first].map(texts).astype(object).reindex(table.index).fillna("")
+    return studies.assign(history=table["history"].mask(table["history"] == "", derived))
+
+
+def without_earliest_films(studies: Studies) -> Studies:
+    """As in the paper: a film that became its patient's history is not scored or trained on."""
+    table = studies.table
+    first = table["order"] == table["order"].groupby(table["patient_id"]).transform("min")
+    has_later = (table["history"] != "").groupby(table["patient_id"]).transform("any")
+    return studies.leave_out(first & has_later, EARLIEST_OF_SEVERAL)

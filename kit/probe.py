@@ -1,0 +1,59 @@
+"""Predict sex, view and age from a model's image features."""
+
+import json
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import typer
+
+from kit import cli
+from kit.datasets.loading import load_studies, log_left_out
+from kit.datasets.splits import assign_splits
+from kit.datasets.survey import count_unreadable
+from kit.files import PathLike, write_text
+from kit.rendering import with_interval
+from kit.scoring.demographics import probe_features
+from kit.scoring.scored import score
+from kit.scoring.summary import Figures
+from kit.serving.classifier import Classifier
+
+_VAL_SHARE, _TEST_SHARE = 0.15, 0.2
+
+
+def probe(
+    model: PathLike,
+    data: PathLike | Sequence[PathLike],
+    out: PathLike | None = None,
+    where: Sequence[str] = (),
+) -> Figures:
+    """The contents of `probe.json`. Data without a split is split by patient."""
+    classifier = Classifier(model)
+    scored = score(classifier, load_studies(data, where))
+    log_left_out(scored.left_out)
+    studies = assign_splits(scored.studies, _VAL_SHARE, _TEST_SHARE, seed=0)
+    figures = {
+        "system": classifier.manifest.system,
+        "sources": studies.sources,
+        "left_out": scored.left_out,
+        "probes": probe_features(np.array([r.features for r in scored.readings]), studies),
+    }
+    if out:
+        write_text(Path(out) / "probe.json", json.dumps(figures, indent=1))
+    return figures
+
+
+def _command(model: cli.Model, data: cli.Data, out: cli.OutFolder, where: cli.Where = None) -> None:
+    """Write probe.json: how well the image features tell sex, view and age."""
+    figures = probe(model, data, out, where or ())
+    for name, result in figures["probes"].items():
+        scores = (
+            f"{key} {with_interval(value)}" for key, value in result.items() if key != "films"
+        )
+        print(f"{name}, {result['films']} test films of {', '.join(figures['sources'])}:")
+        print(*scores, sep="; ")
+    raise typer.Exit(cli.SOME_REFUSED if count_unreadable(figures["left_out"]) else cli.DONE)
+
+
+if __name__ == "__main__":
+    cli.run(_command)

@@ -1,0 +1,66 @@
+"""What patient data adds to the image, on the same films with and without it."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from sklearn.linear_model import LogisticRegression
+
+from kit.datasets.patient import Patient
+from kit.datasets.studies import Studies
+from kit.scoring.intervals import estimate
+from kit.scoring.metrics import macro_auroc
+from kit.scoring.scored import Scored
+from kit.scoring.summary import Figures, common_labels
+from kit.serving.classifier import Classifier
+
+
+def patient_gain(
+    classifier: Classifier, scored: Scored, training: Studies, weights: np.ndarray
+) -> Figures:
+    """Mean AUROC of the common labels, on all films and on those that have a history."""
+    patients = scored.studies.patient_data()
+
+    def given(known: Sequence[Patient]) -> np.ndarray:
+        pairs = zip(scored.readings, known, strict=True)
+        return np.array([classifier.with_patient(r, p).probabilities for r, p in pairs])
+
+    scores = {
+        "image_alone": given([Patient()] * len(patients)),
+        "without_history": given([patient._replace(history="") for patient in patients]),
+        "with_history": given(patients),
+        "history_alone": _history_alone(patients, training),
+    }
+    common = common_labels(scored.truth)
+    common |= ~common.any()
+    has_history = np.array([bool(patient.history) for patient in patients])
+
+    def compared(films: np.ndarray) -> Figures:
+        areas = {
+            name: macro_auroc(scored.truth[:, common], values[:, common], weights * films)
+            for name, values in scores.items()
+        }
+        areas["gain_from_sex_view_age"] = areas["without_history"] - areas["image_alone"]
+        areas["gain_from_history"] = areas["with_history"] - areas["without_history"]
+        return {"films": int(films.sum()), **{name: estimate(a) for name, a in areas.items()}}
+
+    return {
+        "labels": int(common.sum()),
+        "all_films": compared(np.ones_like(has_history)),
+        "films_with_history": compared(has_history),
+    }
+
+
+def _history_alone(patients: Sequence[Patient], training: Studies) -> np.ndarray:
+    """A logistic regression from `training`; without one, "they had it before"."""
+
+    def histories(known: Sequence[Patient]) -> np.ndarray:
+        return np.array([Patient(history=p.history).vector(training.labels)[3:] for p in known])
+
+    scored, fitted_on = histories(patients), histories(training.patient_data())
+    scores = scored[:, :-1].copy()
+    for column, truth in enumerate(training.truth.to_numpy().T):
+        known = ~np.isnan(truth)
+        if len(set(truth[known])) == 2:
+            model = LogisticRegression().fit(fitted_on[known], truth[known])
+            scores[:, column] = model.decision_function(scored)
+    return scores

@@ -1,0 +1,47 @@
+"""Keras' optimisers, with a learning rate that differs between the layers."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import keras
+
+from kit.networks.backbones import find_backbone
+from kit.networks.layers import Tensor
+from kit.training.settings import Settings
+from kit.training.stage import HEAD
+
+_SGD_MOMENTUM = 0.9
+
+
+def make_optimizer(settings: Settings) -> keras.Optimizer:
+    factors = {HEAD: settings.head_rate_factor, **find_backbone(settings.backbone).rate_factors}
+    if settings.optimizer == "sgd":
+        return LayerwiseSgd(factors, momentum=_SGD_MOMENTUM, global_clipnorm=settings.gradient_clip)
+    return LayerwiseAdam(factors, global_clipnorm=settings.gradient_clip)
+
+
+class _Layerwise(keras.Optimizer):
+    """Multiplies the rate of the layers whose names start with a key of `factors`."""
+
+    def __init__(self, factors: Mapping[str, float], **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self._factors = factors
+
+    def build(self, variables: Sequence[keras.Variable]) -> None:
+        super().build(variables)
+        self._factor_of_variable = [
+            next((f for start, f in self._factors.items() if variable.path.startswith(start)), 1.0)
+            for variable in variables
+        ]
+
+    def update_step(self, gradient: Tensor, variable: Tensor, learning_rate: Tensor) -> None:
+        factor = self._factor_of_variable[self._get_variable_index(variable)]
+        super().update_step(gradient, variable, learning_rate * factor)
+
+
+class LayerwiseAdam(_Layerwise, keras.optimizers.Adam):
+    pass
+
+
+class LayerwiseSgd(_Layerwise, keras.optimizers.SGD):
+    pass
