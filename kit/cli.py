@@ -55,5 +55,7 @@ def report_scores(metrics: Mapping[str, Any]) -> None:
     from kit.rendering import with_interval
 
     data = metrics["data"]
+    if seen := data["films_fitted_to"]:
+        log.warning("The model was fitted to %d of these films, so this score is too high.", seen)
     films = f"{data['films']} films of {', '.join(data['sources'])} ({data['split']})"
     print(f"Macro AUROC {with_interval(metrics['macro_auroc'])} on {films}")

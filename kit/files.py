@@ -9,6 +9,7 @@ from pathlib import Path
 
 PathLike = str | Path
 
+RUN_FILE = "run.json"  # Marks a run folder.
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")  # What makes a spreadsheet run a cell.
 
 

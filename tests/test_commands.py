@@ -59,6 +59,12 @@ def test_tiny_learns_two_classes_and_evaluate_agrees_with_scikit_learn(run, new_
     assert set(re.findall(r'(?:src|href)="(.{5})', page)) == {"data:"}
 
 
+def test_scoring_the_films_that_a_run_was_fitted_to_says_so(run, tmp_path):
+    metrics = evaluate(run, run.parents[1] / "films", tmp_path)
+    assert (metrics["data"]["films"], metrics["data"]["films_fitted_to"]) == (60, 48)
+    assert "scores are too high" in (tmp_path / "report.html").read_text()
+
+
 def test_predict_writes_a_row_for_every_file(run, tmp_path):
     save_film(tmp_path / "=good.png")
     (tmp_path / "broken.png").write_bytes((tmp_path / "=good.png").read_bytes()[:999])

@@ -19,12 +19,14 @@ def test_no_patient_or_copy_is_on_two_sides(seed):
     random = np.random.default_rng(seed)
     patients = [f"p{n}" if n < 70 else "" for n in random.integers(90, size=150)]
     data = studies(
-        random.choice(list("abc"), 150), patient_id=patients, film=random.integers(900, size=150)
+        random.choice(list("abc"), 150),
+        patient_id=patients,
+        copy_group=random.integers(900, size=150),
     )
     table = assign_splits(data, 0.1, 0.2, seed).table
     assert set(table["split"]) == {"train", "val", "test"}
     assert table[table["patient_id"] != ""].groupby("patient_id")["split"].nunique().max() == 1
-    assert table.groupby("film")["split"].nunique().max() == 1
+    assert table.groupby("copy_group")["split"].nunique().max() == 1
 
 
 def test_the_split_is_stratified_and_seeded():
@@ -53,7 +55,10 @@ def test_a_row_without_a_split_joins_its_patient():
 
 @pytest.mark.parametrize(
     ("columns", "named"),
-    [({"patient_id": ["007", "7", "007"]}, "patient 007"), ({"film": [5, 6, 5]}, "the same film")],
+    [
+        ({"patient_id": ["007", "7", "007"]}, "patient 007"),
+        ({"copy_group": [5, 6, 5]}, "the same film"),
+    ],
 )
 def test_a_leak_stops_training_and_is_named(columns, named):
     data = studies(list("aaa"), split=["train", "val", "test"], **columns)

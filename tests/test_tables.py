@@ -108,7 +108,7 @@ def test_pooling_keeps_patients_apart_and_masks_missing_labels(folder):
 @pytest.mark.parametrize("wrapper", ["", "download/"])
 def test_class_folders(tmp_path, wrapper):
     names = ("Train/COVID-19/images/1.png", "Train/COVID-19/masks/1.png", "valid/NORMAL/1.png")
-    touch(tmp_path / wrapper, *names, "README.txt", "stray.png")
+    touch(tmp_path / wrapper, *names, "README.txt", "stray.png", "runs/a/run.json", "runs/a/x.png")
     studies = load_studies(tmp_path)
     assert studies.left_out_counts() == {"not in a class folder": 1}
     assert studies.usable().table["split"].tolist() == ["train", "val"]

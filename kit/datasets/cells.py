@@ -16,16 +16,21 @@ SPLIT_NAMES = {
     **dict.fromkeys(("val", "valid", "validate", "validation", "dev"), "val"),
     **dict.fromkeys(("test", "testing"), "test"),
 }
+_UNKNOWN = ("na", "n/a", "#n/a", "nan", "null", "unknown")
 _FLAGS = {
-    **dict.fromkeys(("true", "yes", "y", "x"), 1.0),
-    **dict.fromkeys(("false", "no", "n", ""), 0.0),
-    **dict.fromkeys(("na", "n/a", "nan", "null", "#n/a"), np.nan),
+    **dict.fromkeys(("true", "yes", "y", "x", "positive", "present"), 1.0),
+    **dict.fromkeys(("false", "no", "n", "negative", "absent", ""), 0.0),
+    **dict.fromkeys(_UNKNOWN, np.nan),
 }
 _NOT_A_FLAG = 2.0
 
 
 def each_distinct(cells: pd.Series, parse: Callable[[str], object]) -> pd.Series:
     return cells.map({cell: parse(cell) for cell in cells.unique()})
+
+
+def blank_if_unknown(cells: pd.Series) -> pd.Series:
+    return cells.mask(cells.str.lower().isin(_UNKNOWN), "")
 
 
 def patient_facts(age: pd.Series, sex: pd.Series, view: pd.Series) -> dict[str, pd.Series]:

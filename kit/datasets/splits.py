@@ -18,7 +18,7 @@ _NAMED_LEAKS = 10
 def find_leaks(studies: Studies) -> pd.DataFrame:
     """One row for each patient or film that the given split puts on two sides."""
     table = studies.table[(studies.table["split"] != "") & (studies.table["left_out"] == "")]
-    film = "film" if "film" in table else "path"
+    film = "copy_group" if "copy_group" in table else "path"
     leaks = []
     for kind, key in (("patient", "patient_id"), ("film", film)):
         known = table[table[key] != ""]
@@ -84,8 +84,8 @@ def link_groups(studies: Studies) -> np.ndarray:
     table, rows = studies.table, np.arange(len(studies))
     study = table["source"] + "/" + table["patient_id"] + "/" + table["study_id"]
     keys = [studies.patients(), study.where(table["study_id"] != "", table["path"]), table["path"]]
-    if "film" in table:
-        keys.append(table["film"])
+    if "copy_group" in table:
+        keys.append(table["copy_group"])
     firsts = [pd.Series(rows).groupby(np.asarray(key)).transform("first") for key in keys]
     return components(len(rows), np.concatenate([np.c_[rows, first] for first in firsts]))
 

@@ -29,7 +29,7 @@ class _Facts(NamedTuple):
 
 
 def survey(studies: Studies, keep: Callable[[int, Film], None] | None = None) -> Studies:
-    """Add `width`, `height` and `film`, a number that copies share; mark unreadable rows.
+    """Add `width`, `height` and `copy_group`, a number that copies share; mark unreadable rows.
 
     `keep` is handed each row's number and film, on a worker thread.
     """
@@ -56,7 +56,7 @@ def survey(studies: Studies, keep: Callable[[int, Film], None] | None = None) ->
     copies = signatures.index.to_numpy()[np.array(pairs, int).reshape(-1, 2)]
     facts = facts.reindex(studies.table.index)
     studies = with_header_facts(studies, facts).assign(
-        width=facts["width"], height=facts["height"], film=components(len(studies), copies)
+        width=facts["width"], height=facts["height"], copy_group=components(len(studies), copies)
     )
     return studies.leave_out(facts["left_out"].fillna("") != "", facts["left_out"])
 

@@ -4,7 +4,15 @@ import os
 from collections.abc import Collection, Iterator
 from pathlib import Path
 
-_NOT_INPUTS = {".ds_store", "__macosx", "thumbs.db", "desktop.ini", "dicomdir", ".git"}
+_NOT_INPUTS = {
+    ".ds_store",
+    "__macosx",
+    "thumbs.db",
+    "desktop.ini",
+    "dicomdir",
+    ".git",
+    ".ipynb_checkpoints",
+}
 _TABLE_SUFFIXES = (".csv", ".tsv", ".csv.gz", ".tsv.gz", ".xlsx")
 _DOCUMENT_SUFFIXES = (
     ".csv", ".tsv", ".gz", ".xlsx", ".txt", ".md", ".json", ".xml", ".html", ".pdf", ".zip", ".tgz",

@@ -20,6 +20,8 @@ def fetch(source: str) -> Path:
             if not (Path(source) / name).is_file():
                 raise KitError(f"the weights folder {source} has no {name}")
         return Path(source)
+    if source.count("/") != 1 or Path(source).parent.is_dir():  # A mistyped path stays here.
+        raise KitError(f"weights={source} is no bundle, checkpoint folder or Hugging Face id")
     try:
         files = [_hub_file(source, name) for name in (CONFIG_FILE, WEIGHTS_FILE)]
     except Exception as error:  # The hub client raises its transport's errors as well as its own.

@@ -46,8 +46,10 @@ def audit_studies(listed: Studies) -> Audit:
         "by_source": _counts(studies, "source"),
         "patients_across_splits": int((leaks["kind"] == "patient").sum()),
         "films_across_splits": int((leaks["kind"] == "film").sum()),
-        "films_with_copies": int(duplicates["film"].nunique()),
-        "copies_with_other_labels": int((duplicates.groupby("film")["labels"].nunique() > 1).sum()),
+        "films_with_copies": int(duplicates["copy_group"].nunique()),
+        "copies_with_other_labels": int(
+            (duplicates.groupby("copy_group")["labels"].nunique() > 1).sum()
+        ),
         "auroc_without_the_image": aurocs,
         "shortcuts": find_shortcuts(studies, aurocs),
     }
@@ -64,10 +66,12 @@ def _counts(studies: Studies, column: str) -> dict[str, dict[str, Any]]:
 
 
 def _duplicates(studies: Studies) -> pd.DataFrame:
-    copies = studies.select(studies.table["film"].duplicated(keep=False))
+    copies = studies.select(studies.table["copy_group"].duplicated(keep=False))
     labels = ["|".join(copies.truth.columns[row]) for row in (copies.truth == 1).to_numpy()]
-    table = copies.table[["film", "path", "patient_id", "source", "split"]].assign(labels=labels)
-    return table.sort_values("film", kind="stable")
+    table = copies.table[["copy_group", "path", "patient_id", "source", "split"]].assign(
+        labels=labels
+    )
+    return table.sort_values("copy_group", kind="stable")
 
 
 def _problems(summary: dict[str, Any]) -> list[str]:

@@ -1,6 +1,7 @@
 """Scores a model on labelled films, and writes the three files of an evaluation."""
 
 import json
+import os
 from collections import Counter
 from pathlib import Path
 
@@ -8,6 +9,7 @@ import pandas as pd
 
 from kit.datasets.credits import SYNTHETIC_SOURCE, credit
 from kit.datasets.relabel import FITS_NO_CLASS
+from kit.datasets.split_file import files_fitted_to
 from kit.datasets.studies import SPLITS, Studies
 from kit.errors import KitError
 from kit.files import write_text
@@ -54,7 +56,7 @@ def evaluate_studies(
     figures = {
         "system": manifest.system,
         "model_is_synthetic": manifest.synthetic,
-        "data": _describe_data(scored, split),
+        "data": _describe_data(scored, split, files_fitted_to(classifier.bundle.folder.parent)),
         **summary.ranking(*inputs),
         **(summary.top_class if manifest.exclusive else summary.at_thresholds)(*inputs),
         **subgroups.by_subgroup(scored, weights),
@@ -88,7 +90,7 @@ def record_in_bundle(bundle: Bundle, figures: Figures) -> Bundle:
     return describe(bundle.folder, bundle.manifest.model_copy(update=changes))
 
 
-def _describe_data(scored: Scored, split: str) -> Figures:
+def _describe_data(scored: Scored, split: str, fitted_to: set[str]) -> Figures:
     studies = scored.studies
     return {
         "sources": {source: credit(source) for source in studies.sources},
@@ -97,5 +99,6 @@ def _describe_data(scored: Scored, split: str) -> Figures:
         "films": len(studies),
         "patients": len(set(studies.patients())),
         "films_without_patient_id": int((studies.table["patient_id"] == "").sum()),
+        "films_fitted_to": int(studies.table["path"].map(os.path.abspath).isin(fitted_to).sum()),
         "left_out": scored.left_out,
     }

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
@@ -20,11 +21,11 @@ class Scored:
     rows: list[Row]  # Of the predictions table, also for the files that were refused.
     left_out: dict[str, int]
 
-    @property
+    @cached_property
     def truth(self) -> np.ndarray:
         return self.studies.truth.to_numpy()
 
-    @property
+    @cached_property
     def probabilities(self) -> np.ndarray:
         return np.array([reading.probabilities for reading in self.readings])
 

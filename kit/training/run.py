@@ -12,10 +12,11 @@ import pandas as pd
 
 from kit.datasets.loading import load_for_model, log_left_out
 from kit.datasets.phantoms import write_phantoms
+from kit.datasets.split_file import unreadable_in, write_split
 from kit.datasets.splits import stop_on_leaks
 from kit.datasets.studies import Studies
-from kit.datasets.survey import count_unreadable
 from kit.datasets.tables import write_table
+from kit.errors import KitError
 from kit.files import PathLike, fingerprint
 from kit.networks.backbones import find_backbone
 from kit.scoring import plots
@@ -61,6 +62,8 @@ class Run:
         find_backbone(self.settings.backbone)
         self.given = self._load(data, where) if data else None
         if self.given is None:
+            if not self.settings.epochs:
+                raise KitError("with epochs=0 the weights are only calibrated, which needs --data")
             log.warning("No --data: training on synthetic phantoms, which are not real films.")
         self.origin, self.start = weights.locate_start(self.settings)
         identity = fingerprint(
@@ -83,8 +86,7 @@ class Run:
             self.folder.finish()
         history = pd.read_csv(path / "history.csv") if self.settings.epochs else pd.DataFrame()
         metrics = json.loads((path / METRICS_FILE).read_bytes())
-        causes = pd.read_csv(path / "split.csv", dtype=str)["left_out"].value_counts()
-        return RunResult(path, history, metrics, count_unreadable(causes.to_dict()))
+        return RunResult(path, history, metrics, unreadable_in(path))
 
     def sweep(self, overwrite: bool) -> pd.DataFrame:
         if not self.folder.is_finished():
@@ -137,9 +139,7 @@ class Run:
         log_left_out(listed.left_out_counts())
         listed = partition(listed, settings, self.system.usual_labels)
         studies = listed.usable()
-        write_table(
-            listed.table[["path", "patient_id", "source", "split", "left_out"]], path / "split.csv"
-        )
+        write_split(listed, path)
         counts = ", ".join(
             f"{n} {split}" for split, n in studies.table["split"].value_counts().items()
         )

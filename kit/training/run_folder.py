@@ -11,7 +11,7 @@ import pandas as pd
 from kit.datasets.patient import Patient
 from kit.datasets.studies import Studies
 from kit.errors import KitError
-from kit.files import fingerprint, write_text
+from kit.files import RUN_FILE, fingerprint, write_text
 from kit.serving.bundle import IN_RUN_FOLDER
 
 RUNS = Path("runs")
@@ -54,7 +54,7 @@ class RunFolder:
         state = self._state()
         if state == {"identity": self.identity, "finished": False}:
             return
-        if not state and self.path.exists() and any(self.path.iterdir()):
+        if not state and any(self.path.glob("[!.]*")):
             raise KitError(f"{self.path} is not empty and holds no run; choose another --out")
         has_results = self.bundle.exists() or self.checkpoints.exists()
         if has_results and not overwrite:
@@ -74,9 +74,9 @@ class RunFolder:
         self._write_state(finished=True)
 
     def _state(self) -> dict[str, object]:
-        file = self.path / "run.json"
+        file = self.path / RUN_FILE
         return json.loads(file.read_bytes()) if file.is_file() else {}
 
     def _write_state(self, finished: bool) -> None:
         state = {"identity": self.identity, "finished": finished}
-        write_text(self.path / "run.json", json.dumps(state))
+        write_text(self.path / RUN_FILE, json.dumps(state))

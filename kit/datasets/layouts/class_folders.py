@@ -8,13 +8,19 @@ import pandas as pd
 from kit.datasets.cells import SPLIT_NAMES, read_label_lists
 from kit.datasets.matching import MASK_FOLDERS
 from kit.datasets.studies import Studies
+from kit.files import RUN_FILE
 from kit.imaging.discovery import find_files, is_document
 
 _IMAGE_FOLDERS = {"image", "images"}
 
 
 def read(data: Path) -> Studies | None:
-    files = [file for file in find_files(data, MASK_FOLDERS) if not is_document(file)]
+    found = list(find_files(data, MASK_FOLDERS))
+    # After `--data .`, the run's own folder lies among the classes.
+    runs = tuple(
+        file.removesuffix(RUN_FILE) for file in found if os.path.basename(file) == RUN_FILE
+    )
+    files = [file for file in found if not is_document(file) and not file.startswith(runs)]
     folders = [Path(os.path.relpath(file, data)).parts[:-1] for file in files]
     splits = [_split(parts) for parts in folders]
     names = pd.Series([_class_folder(parts) for parts in folders], dtype=object)

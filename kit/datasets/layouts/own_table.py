@@ -58,7 +58,7 @@ def read_inputs(path: Path, history_labels: Sequence[str] | None) -> list[tuple[
     """
     rows = read_table(path, "path")
     optional = _optional_columns(rows)
-    facts = cells.patient_facts(optional["age"], optional["sex"], optional["view"])
+    facts = _patient_facts(optional, path)
     if history_labels is not None:
         facts["history"] = cells.read_history(optional["history"], history_labels, path)
     patients = (Patient(**row) for row in pd.DataFrame(facts).to_dict("records"))
@@ -66,7 +66,19 @@ def read_inputs(path: Path, history_labels: Sequence[str] | None) -> list[tuple[
 
 
 def _optional_columns(rows: pd.DataFrame) -> dict[str, pd.Series]:
-    return {name: column(rows, name, *others) for name, others in _OPTIONAL.items()}
+    return {
+        name: cells.blank_if_unknown(column(rows, name, *others))
+        for name, others in _OPTIONAL.items()
+    }
+
+
+def _patient_facts(optional: dict[str, pd.Series], path: Path) -> dict[str, pd.Series]:
+    facts = cells.patient_facts(optional["age"], optional["sex"], optional["view"])
+    for name, values in facts.items():
+        if (unread := (optional[name] != "") & (values.isna() | (values == ""))).any():
+            rule = f"that counts as unknown ({unread.sum()} such rows)"
+            log.warning("%s", cell_error(path, optional[name], unread, rule))
+    return facts
 
 
 def _order(follow_up: pd.Series, dates: pd.Series, path: Path) -> pd.Series:
@@ -95,7 +107,7 @@ def _read_table(path: Path) -> Studies:
         history=cells.read_history(optional["history"], truth.columns, path),
         order=_order(optional["follow_up"], optional["date"], path),
         source=optional["source"].str.lower(),
-        **cells.patient_facts(optional["age"], optional["sex"], optional["view"]),
+        **_patient_facts(optional, path),
     )
     studies = Studies.of(table, truth, exclusive)
     return studies.leave_out(~truth.any(axis=1), _NO_LABEL) if exclusive else studies
