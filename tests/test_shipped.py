@@ -23,8 +23,8 @@ def test_a_bundle_matches_its_checksums_its_card_and_its_preset(name):
     bundle = open_bundle(name)
     assert set(bundle.files()) >= {graph.file for graph in bundle.manifest.graphs.values()}
     assert (bundle.folder / CARD_FILE).read_text(encoding="utf-8") == model_card(bundle.manifest)
-    recipe = find_system(name).configure("shipped").model_dump(exclude={"weights"})
-    assert bundle.manifest.settings == recipe
+    system = find_system(name)
+    assert system.settings.checked(bundle.manifest.settings) == system.configure("shipped")
 
 
 def test_vit8_never_calls_covid():

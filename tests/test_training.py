@@ -157,6 +157,21 @@ def test_fine_tuning_keeps_what_was_learned_for_shared_labels(runs, tmp_path):
     assert open_bundle(child.folder).manifest.origin.sources == ["synthetic_phantoms"]
 
 
+def test_a_student_learns_from_its_teacher_where_the_labels_are_noise(runs, tmp_path):
+    parent = runs["chexnet"].folder
+    table = pd.read_csv(parent / "phantoms/labels.csv")
+    table["split"] = np.where(
+        table.index < 170, "train", np.where(table.index < 200, "val", "test")
+    )
+    table.loc[:169, "effusion"] = np.random.default_rng(0).permutation(table["effusion"][:170])
+    table["path"] = f"{parent}/phantoms/" + table["path"]
+    table[["path", "split", "effusion"]].to_csv(tmp_path / "t.csv", index=False)
+    settings = {"teachers": str(parent), "teacher_weight": 1, "cached_views": 2}
+    student = train("chexnet", tmp_path / "t.csv", "tiny", settings, tmp_path / "run")
+    assert student.metrics["macro_auroc"]["value"] > 0.9
+    assert "Distilled from" in (student.folder / "bundle/card.md").read_text()
+
+
 def test_the_sweep_follows_equation_four(tmp_path):
     rates = sweep("vit8", (), "tiny", SHORT, tmp_path)["learning_rate"]
     assert len(rates) > 50 and (tmp_path / "sweep.png").exists()

@@ -74,11 +74,15 @@ class Classifier:
     def read(self, film: Film, patient: Patient = NOTHING_KNOWN) -> Reading:
         """What `patient` leaves open is taken from the film's header."""
         square, region = prepare(film.pixels, self.manifest.preprocessing)
-        outputs = self._graphs[MAIN_GRAPH](to_input(square))
+        outputs = self.look(square)
         probabilities, calls = self._decide(outputs["logits"], patient.or_from_header(film))
         return Reading(
             self.labels, probabilities=probabilities, calls=calls, region=region, **outputs
         )
+
+    def look(self, square: np.ndarray) -> dict[str, np.ndarray]:
+        """The graph's raw outputs for an image that is already prepared."""
+        return self._graphs[MAIN_GRAPH](to_input(square))
 
     def with_patient(self, reading: Reading, patient: Patient) -> Reading:
         """The same film with other patient data. The image is not looked at again."""
@@ -94,7 +98,7 @@ class Classifier:
 
     def feature_width(self) -> int:
         size = self.manifest.preprocessing.size
-        return len(self._graphs[MAIN_GRAPH](np.zeros((size, size, 1), np.float32))["features"])
+        return len(self.look(np.zeros((size, size), np.uint8))["features"])
 
     def read_files(
         self, inputs: Iterable[tuple[str, Patient]], also: Callable[[Outcome], None] | None = None

@@ -12,12 +12,12 @@ FORMAT_VERSION = 1
 
 
 class Origin(BaseModel):
-    """The weights that training started from."""
+    """Weights that training started from, or learned from."""
 
     kind: Literal["random", "hub", "folder", "bundle", "chexnet_h5"]
     name: str = ""
     sha256: str = ""
-    sources: list[str] = []  # The data behind a bundle that was fine-tuned.
+    sources: list[str] = []  # The data behind a bundle.
 
 
 class Graph(BaseModel):
@@ -52,6 +52,7 @@ class Manifest(BaseModel):
     calibration: Calibration
     graphs: dict[str, Graph]
     origin: Origin
+    teachers: list[Origin] = []
     sources: list[Source]
     versions: dict[str, str]
     checksums: dict[str, str] = {}

@@ -22,6 +22,7 @@ _FAST: dict[str, Any] = {
     "learning_rate": 2e-4,
     "head_rate_factor": 10,
 }
+_STRONG_VIEWS = {"rotation": 13, "zoom": 0.16, "shift": 0.08, "gamma": 0.4, "contrast": 0.26}
 PRESETS = {
     "fast": _FAST,
     "paper": {
@@ -34,7 +35,8 @@ PRESETS = {
         "stop_patience": 5,
         "keep": "val_loss",
     },
-    "shipped": _FAST
+    "teacher": _FAST
+    | _STRONG_VIEWS
     | {
         "cached_views": 0,
         "epochs": 16,
@@ -42,11 +44,17 @@ PRESETS = {
         "learning_rate": 1.5e-4,
         "head_rate_factor": 13,
         "dropout": 0.1,
-        "rotation": 13,
-        "zoom": 0.16,
-        "shift": 0.08,
-        "gamma": 0.4,
-        "contrast": 0.26,
+        "prevalence": "table",
+    },
+    "shipped": _FAST
+    | _STRONG_VIEWS
+    | {
+        "cached_views": 5,
+        "epochs": 8,
+        "average_epochs": 3,
+        "learning_rate": 1e-4,
+        "teacher_weight": 0.9,
+        "box_weight": 0.3,
         "prevalence": "table",
     },
     "import": {"backbone": "densenet121", "epochs": 0, "learning_rate": 1e-4},

@@ -57,7 +57,16 @@ PRESETS = {
         for name in ("vgg16", "vgg19", "resnet50", "inception_v3")
     },
     "paper_densenet121": _PAPER | _PAPER_CNN | {"backbone": "densenet121_bn"},
-    "shipped": _FAST | {"backbone": "dinov2_s"},
+    "shipped": _FAST
+    | {
+        "backbone": "dinov2_s",
+        "trained_blocks": 5,
+        "cached_views": 2,
+        "epochs": 6,
+        "average_epochs": 3,
+        "learning_rate": 5e-5,
+        "head_rate_factor": 10,
+    },
     "tiny": {
         "backbone": "tiny_vit",
         "size": 64,

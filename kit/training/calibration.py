@@ -22,7 +22,7 @@ def stated_prevalence(setting: str, data: Studies, table: Studies) -> dict[str, 
     """Each label's rate: in `data`, in the whole `table`, or as in `mass=0.05,nodule=0.06`."""
     setting = setting.strip().lower()
     rates = dict(
-        zip(data.labels, _rates(table if setting == "table" else data).tolist(), strict=True)
+        zip(data.labels, label_rates(table if setting == "table" else data).tolist(), strict=True)
     )
     if setting in ("data", "table"):
         return rates
@@ -46,7 +46,7 @@ def fit_rules(
     truth = val.truth.to_numpy()
     scales, biases = _fit_scaling(logits.astype(float), truth, val.exclusive)
     wanted = np.array([prevalence[label] for label in val.labels])
-    biases += _log_odds(wanted, val.exclusive) - _log_odds(_rates(val), val.exclusive)
+    biases += _log_odds(wanted, val.exclusive) - _log_odds(label_rates(val), val.exclusive)
     rules = [
         LabelRule(label=label, scale=scale, bias=bias, prevalence=prevalence[label])
         for label, scale, bias in zip(val.labels, scales, biases, strict=True)
@@ -90,7 +90,7 @@ def _parse_rate(text: str, labels: Sequence[str]) -> tuple[str, float]:
     )
 
 
-def _rates(studies: Studies) -> np.ndarray:
+def label_rates(studies: Studies) -> np.ndarray:
     """Never 0 or 1: a label that was not seen counts as half a film."""
     positives, negatives = ((studies.truth == v).sum().to_numpy().clip(min=0.5) for v in (1, 0))
     return positives / (positives.sum() if studies.exclusive else positives + negatives)

@@ -36,6 +36,7 @@ class Trained:
     preset: str
     settings: Settings
     origin: Origin
+    teachers: list[Origin]
     network: Network
 
 
@@ -57,7 +58,7 @@ def package(
     manifest = Manifest(
         system=trained.system.name,
         preset=trained.preset,
-        settings=settings.model_dump(exclude={"weights"}),  # That may be a path; `origin` is not.
+        settings=settings.without_paths(),
         exclusive=studies.exclusive,
         preprocessing=settings.preprocessing(),
         rules=rules,
@@ -74,6 +75,7 @@ def package(
             for name, g in graphs.items()
         },
         origin=trained.origin,
+        teachers=trained.teachers,
         sources=[_describe_source(studies, name) for name in studies.sources],
         versions=_versions(),
     )

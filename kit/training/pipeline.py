@@ -22,6 +22,7 @@ from kit.training.augment import VIEW_SETTINGS, View, draw_view
 from kit.training.films import PreparedFilms
 from kit.training.settings import Settings
 from kit.training.stage import Objective
+from kit.training.teachers import Distiller
 
 log = logging.getLogger(__name__)
 
@@ -35,17 +36,24 @@ class Pipeline:
     """Makes batches from picks: lines of a row number and how often it was drawn before."""
 
     def __init__(
-        self, films: PreparedFilms, objective: Objective, settings: Settings, val_rows: np.ndarray
+        self,
+        films: PreparedFilms,
+        objective: Objective,
+        settings: Settings,
+        val_rows: np.ndarray,
+        distiller: Distiller | None,
     ) -> None:
         self.films, self.objective, self.settings = films, objective, settings
         self.val_picks = np.c_[val_rows, np.zeros_like(val_rows)]
         drawn = len(objective.epoch_rows(np.random.default_rng(0)))
         self.steps_per_epoch = math.ceil(drawn / settings.batch_size)
+        self.distiller = distiller
+        self._opinions: dict[tuple[int, int], np.ndarray] = {}
         self.cache: ArrayFile | None = None
         self._first_slot = np.zeros(0, int)
 
     def training_batches(self, first_step: int) -> Iterator[Batch]:
-        return ordered_map(self._batch, islice(self._training_picks(), first_step, None))
+        return ordered_map(self._training_batch, islice(self._training_picks(), first_step, None))
 
     def validation_batches(self) -> Iterator[Batch]:
         return ordered_map(self._batch, _in_batches(self.val_picks))
@@ -107,9 +115,25 @@ class Pipeline:
                     times_drawn[pick[0]] += 1
                 yield picks
 
-    def _images(self, picks: np.ndarray) -> np.ndarray:
+    def _squares(self, picks: np.ndarray) -> np.ndarray:
         pairs = zip(self._draw_views(picks), self.films.read(picks[:, 0]), strict=True)
-        return to_input(np.stack([view.apply(square) for view, square in pairs]))
+        return np.stack([view.apply(square) for view, square in pairs])
+
+    def _images(self, picks: np.ndarray) -> np.ndarray:
+        return to_input(self._squares(picks))
+
+    def _training_batch(self, picks: np.ndarray) -> Batch:
+        inputs, targets = self._batch(picks)
+        if self.distiller:
+            # Only a limited set of views comes round again.
+            known = self._opinions if self.settings.cached_views else {}
+            keys = list(zip(picks[:, 0], self._views(picks), strict=True))
+            for key, square in zip(keys, self._squares(picks), strict=True):
+                if key not in known:
+                    known[key] = self.distiller.opinion(square)
+            opinions = np.array([known[key] for key in keys])
+            targets["logits"] = self.distiller.blend(targets["logits"], opinions)
+        return inputs, targets
 
     def _batch(self, picks: np.ndarray) -> Batch:
         rows, patient = picks[:, 0], self.objective.patient

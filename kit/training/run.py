@@ -21,6 +21,7 @@ from kit.files import PathLike, fingerprint
 from kit.networks.backbones import find_backbone
 from kit.scoring import plots
 from kit.scoring.evaluation import METRICS_FILE, evaluate_studies, record_in_bundle
+from kit.serving.bundle import MAIN_GRAPH
 from kit.serving.classifier import Classifier
 from kit.systems import find_system
 from kit.training import weights
@@ -34,6 +35,7 @@ from kit.training.pipeline import Pipeline
 from kit.training.precision import dtype_policy
 from kit.training.run_folder import RUNS, RunFolder, data_fingerprint
 from kit.training.stage import Network
+from kit.training.teachers import Distiller, open_teachers
 
 log = logging.getLogger(__name__)
 
@@ -66,10 +68,15 @@ class Run:
                 raise KitError("with epochs=0 the weights are only calibrated, which needs --data")
             log.warning("No --data: training on synthetic phantoms, which are not real films.")
         self.origin, self.start = weights.locate_start(self.settings)
+        self.teachers = open_teachers(self.settings, self.system.exclusive)
+        self.teacher_origins = [
+            weights.bundle_origin(teacher.bundle, teacher.manifest.graphs[MAIN_GRAPH].file)
+            for teacher in self.teachers
+        ]
         identity = fingerprint(
             system,
-            self.settings.model_dump(exclude={"weights"}),
-            self.origin.sha256,
+            self.settings.without_paths(),
+            [origin.sha256 for origin in (self.origin, *self.teacher_origins)],
             self.given and data_fingerprint(self.given),
         )
         sources = "+".join(self.given.sources[:2]) if self.given else "phantoms"
@@ -112,7 +119,9 @@ class Run:
             )
             write_table(history, path / "history.csv")
             plots.save(plots.history(history, self._title(studies)), path / "history.png")
-        trained = Trained(self.system, self.preset, self.settings, self.origin, network)
+        trained = Trained(
+            self.system, self.preset, self.settings, self.origin, self.teacher_origins, network
+        )
         bundle = package(trained, studies, films, prevalence, self.folder.bundle)
         split = "test" if len(studies.in_split("test")) else "val"
         if split == "val":
@@ -157,7 +166,12 @@ class Run:
         self, network: Network, studies: Studies, films: PreparedFilms, cache: Path | None
     ) -> Learner:
         objective = self.system.objective(self.settings, studies, network)
-        pipeline = Pipeline(films, objective, self.settings, studies.rows_in("val"))
+        distiller = None
+        if self.teachers:
+            distiller = Distiller(
+                self.teachers, studies.in_split("train"), self.settings.teacher_weight
+            )
+        pipeline = Pipeline(films, objective, self.settings, studies.rows_in("val"), distiller)
         with dtype_policy(self.settings.precision):  # Keras scales the loss if this is float16.
             return Learner(network, pipeline, self.settings, cache)
 

@@ -52,6 +52,8 @@ class Settings(BaseModel):
 
     backbone: str
     weights: str = ""
+    teachers: str = ""
+    teacher_weight: Annotated[float, Field(ge=0, le=1)] = 0.8
     trained_blocks: Annotated[Count | None, OrNone] = None
     cached_views: Count = 0
     patch_dropout: Share = 0.0
@@ -87,6 +89,10 @@ class Settings(BaseModel):
                 known = ", ".join(sorted(cls.model_fields))
                 raise KitError(f"no setting is named {name!r}; there are {known}") from None
             raise KitError(f"{name}={problem['input']}: {problem['msg'].lower()}") from None
+
+    def without_paths(self) -> dict[str, Any]:
+        """What a bundle may store. It names starting weights and teachers by checksum."""
+        return self.model_dump(exclude={"weights", "teachers"})
 
     def preprocessing(self) -> Preprocessing:
         return Preprocessing(**self.model_dump(include=set(Preprocessing.model_fields)))

@@ -32,17 +32,23 @@ def locate_start(settings: Settings) -> tuple[Origin, Path | None]:
         return Origin(kind="chexnet_h5", sha256=sha256(Path(source))), Path(source)
     if folder := find_bundle_folder(source):
         parent = open_bundle(folder)
-        checksum = sha256(_stored_weights(parent))
-        sources = [*parent.manifest.origin.sources, *(s.name for s in parent.manifest.sources)]
-        origin = Origin(
-            kind="bundle", name=parent.manifest.system, sha256=checksum, sources=sources
-        )
-        return origin, folder
+        return bundle_origin(parent, _stored_weights(parent).name), folder
     folder = hub.fetch(source)
     checksum = sha256(folder / hub.WEIGHTS_FILE)
     if Path(source).is_dir():
         return Origin(kind="folder", sha256=checksum), folder
     return Origin(kind="hub", name=source, sha256=checksum), folder
+
+
+def bundle_origin(bundle: Bundle, file: str) -> Origin:
+    manifest = bundle.manifest
+    behind = (
+        source for origin in (manifest.origin, *manifest.teachers) for source in origin.sources
+    )
+    sources = sorted({*behind, *(source.name for source in manifest.sources)})
+    return Origin(
+        kind="bundle", name=manifest.system, sha256=manifest.checksums[file], sources=sources
+    )
 
 
 def load_start(

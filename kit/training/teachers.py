@@ -1,0 +1,48 @@
+"""Distillation: other bundles' opinions of each training view, mixed into its labels."""
+
+import numpy as np
+from scipy.special import expit, logit
+
+from kit.datasets.studies import Studies
+from kit.errors import KitError
+from kit.imaging.preprocess import resize
+from kit.serving.classifier import Classifier
+from kit.training.calibration import label_rates
+from kit.training.settings import Settings
+
+
+def open_teachers(settings: Settings, exclusive: bool) -> list[Classifier]:
+    teachers = [Classifier(name.strip()) for name in settings.teachers.split(",") if name.strip()]
+    for teacher in teachers:
+        if exclusive or teacher.manifest.exclusive:
+            raise KitError("teachers work between models of findings, not of classes")
+        theirs = teacher.manifest.preprocessing
+        if theirs.model_copy(update={"size": settings.size}) != settings.preprocessing():
+            raise KitError(f"the teacher {teacher.bundle.folder} needs these settings: {theirs}")
+    return teachers
+
+
+class Distiller:
+    def __init__(self, teachers: list[Classifier], training: Studies, weight: float) -> None:
+        for teacher in teachers:
+            if missing := set(training.labels) - set(teacher.labels):
+                raise KitError(f"the teacher {teacher.bundle.folder} lacks {min(missing)}")
+        self.teachers, self.labels, self.weight = teachers, training.labels, weight
+        self.log_odds = logit(label_rates(training))
+
+    def opinion(self, square: np.ndarray) -> np.ndarray:
+        """The teachers' mean evidence, as probabilities at the training data's own rates."""
+        evidence = np.mean([self._evidence(teacher, square) for teacher in self.teachers], axis=0)
+        return expit(evidence + self.log_odds).astype(np.float32)
+
+    def blend(self, truth: np.ndarray, opinion: np.ndarray) -> np.ndarray:
+        return np.where(np.isnan(truth), opinion, truth + self.weight * (opinion - truth))
+
+    def _evidence(self, teacher: Classifier, square: np.ndarray) -> np.ndarray:
+        size, rules = teacher.manifest.preprocessing.size, teacher.manifest.rules
+        logits = teacher.look(resize(square, size, size))["logits"]
+        by_label = {
+            rule.label: score * rule.scale + rule.bias - logit(rule.prevalence)
+            for rule, score in zip(rules, logits, strict=True)
+        }
+        return np.array([by_label[label] for label in self.labels])
