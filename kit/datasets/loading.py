@@ -15,6 +15,7 @@ from typing import Literal
 import numpy as np
 import pandas as pd
 
+from kit.datasets.cells import SPLIT_NAMES
 from kit.datasets.history import with_history
 from kit.datasets.layouts import chexpert, class_folders, mimic, nih, own_table
 from kit.datasets.relabel import relabel_for
@@ -85,27 +86,23 @@ def _read(path: Path) -> Studies:
         raise KitError(f"no such folder or table: {path}")
     if path.is_file() and path.name.lower().endswith(_ARCHIVES):
         path = _unpack(path)
-    for layout in _LAYOUTS:
-        if (studies := layout.read(path)) is not None:
-            return studies
-    studies = class_folders.read(path)
-    # Downloads often wrap the data in one more folder.
-    inside = [p for p in path.iterdir() if p.is_dir() and not p.name.startswith((".", "__"))]
-    if len(inside) == 1 and (wrapped := _read_wrapped(inside[0])) is not None:
-        return wrapped
+    studies = _recognise(path)
     if studies is None:
         raise KitError(f"{path} has neither class folders nor a label table with a 'path' column")
     return studies
 
 
-def _read_wrapped(folder: Path) -> Studies | None:
+def _recognise(path: Path) -> Studies | None:
     for layout in _LAYOUTS:
-        if (studies := layout.read(folder)) is not None:
+        if (studies := layout.read(path)) is not None:
             return studies
-    if folder.name.lower() in class_folders.SPLIT_NAMES:
-        return None
-    studies = class_folders.read(folder)
-    return studies if studies is not None and len(studies.labels) > 1 else None
+    # Downloads often wrap the data in one more folder.
+    inside = [p for p in path.iterdir() if p.is_dir() and not p.name.startswith((".", "__"))]
+    if len(inside) == 1 and inside[0].name.lower() not in SPLIT_NAMES:
+        wrapped = _recognise(inside[0])
+        if wrapped is not None and (len(wrapped.labels) > 1 or not wrapped.exclusive):
+            return wrapped
+    return class_folders.read(path)
 
 
 def _unpack(archive: Path) -> Path:

@@ -11,6 +11,7 @@ from PIL import Image
 
 from kit.datasets.credits import SYNTHETIC_SOURCE
 from kit.datasets.studies import Box, Studies
+from kit.errors import KitError
 from kit.files import replacing
 from kit.imaging.preprocess import Region
 from kit.labels import NORMAL
@@ -74,6 +75,8 @@ def write_phantoms(
     folder: Path, labels: Sequence[str], exclusive: bool, count: int, seed: int = 0
 ) -> Studies:
     """Write `count` synthetic films and their `labels.csv` into `folder`."""
+    if unknown := [name for name in labels if not set(_findings_of(name)) <= set(_LESIONS)]:
+        raise KitError(f"phantoms cannot show {unknown[0]!r}; give --data")
     random = np.random.default_rng(seed)
     if exclusive:
         truth = np.eye(len(labels))[np.arange(count) % len(labels)]

@@ -2,7 +2,6 @@
 
 import csv
 import gzip
-import io
 import zipfile
 from collections.abc import Collection, Iterable
 from itertools import islice
@@ -27,19 +26,18 @@ class MissingColumn(KitError):
 def read_table(path: Path, key_column: str) -> pd.DataFrame:
     """The rows under the header that holds `key_column`, indexed by their row in the file."""
     try:
-        readings = _sheets(path) if path.suffix.lower() == ".xlsx" else _separations(path)
-        for rows in readings:
-            top = list(islice(rows, _HEADER_WITHIN))
-            header_at = _find_header(top, key_column)
-            if header_at is not None:
-                return _frame(path, [*top, *rows], header_at, key_column)
+        find_rows = _sheet_rows if path.suffix.lower() == ".xlsx" else _text_rows
+        rows = find_rows(path, key_column)
     except UnicodeDecodeError as error:
         raise KitError(f"{path} is not UTF-8 text; save it as 'CSV UTF-8' or .xlsx") from error
     except csv.Error as error:
-        raise KitError(f"{path} has a quotation mark that is not closed ({error})") from error
+        raise KitError(f"{path} has a stray or unclosed quotation mark ({error})") from error
     except (OSError, EOFError, zipfile.BadZipFile) as error:
         raise KitError(f"cannot read {path}: {error}") from error
-    raise MissingColumn(f"{path} has no column named {key_column!r}")
+    header_at = _find_header(rows, key_column)
+    if header_at is None:
+        raise MissingColumn(f"{path} has no column named {key_column!r}")
+    return _frame(path, rows, header_at, key_column)
 
 
 def write_table(table: pd.DataFrame, path: Path) -> None:
@@ -68,41 +66,36 @@ def cell_error(path: Path, cells: pd.Series, wrong: pd.Series, rule: str) -> Kit
     return KitError(f"{path}, row {row}: {cells.name} is {cells[row]!r}; {rule}")
 
 
-def _sheets(path: Path) -> Iterable[Iterable[list[str]]]:
+def _sheet_rows(path: Path, key_column: str) -> Rows:
+    """The first sheet that has the column."""
     sheets = pd.read_excel(path, sheet_name=None, header=None, dtype=str, keep_default_na=False)
-    return (iter(sheet.fillna("").to_numpy().tolist()) for sheet in sheets.values())
+    tables = (sheet.fillna("").to_numpy().tolist() for sheet in sheets.values())
+    return next((rows for rows in tables if _find_header(rows, key_column) is not None), [])
 
 
-def _separations(path: Path) -> Iterable[Iterable[list[str]]]:
-    content = path.read_bytes()
-    text = (gzip.decompress(content) if path.suffix.lower() == ".gz" else content).decode(
-        "utf-8-sig"
-    )
-
-    def rows(separator: str, strict: bool) -> Iterable[list[str]]:
-        lines = io.StringIO(text, newline="")
-        return csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
-
-    # Only the separator that reveals a header has to make sense of every quotation mark.
-    return (_strictly(rows(s, False), rows(s, True)) for s in _SEPARATORS)
+def _text_rows(path: Path, key_column: str) -> Rows:
+    """Split at whichever separator makes the column appear."""
+    opener = gzip.open if path.suffix.lower() == ".gz" else open
+    with opener(path, "rt", encoding="utf-8-sig", newline="") as file:
+        lines = list(file)
+    for separator in _SEPARATORS:
+        top = csv.reader(lines[:_HEADER_WITHIN], delimiter=separator)
+        if _find_header(top, key_column) is not None:
+            return list(csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True))
+    return []
 
 
-def _strictly(lenient: Iterable[list[str]], strict: Iterable[list[str]]) -> Iterable[list[str]]:
-    yield from islice(lenient, _HEADER_WITHIN)
-    yield from islice(strict, _HEADER_WITHIN, None)
+def _find_header(rows: Iterable[list[str]], key_column: str) -> int | None:
+    top = enumerate(islice(rows, _HEADER_WITHIN))
+    return next((at for at, row in top if any(_is_name(cell, key_column) for cell in row)), None)
 
 
-def _find_header(rows: Rows, key_column: str) -> int | None:
-    wanted = key_column.replace("_", "")
-    for position, row in enumerate(rows):
-        if wanted in (snake_case(cell).replace("_", "") for cell in row):
-            return position
-    return None
+def _is_name(cell: str, name: str) -> bool:
+    return snake_case(cell).replace("_", "") == name.replace("_", "")
 
 
 def _frame(path: Path, rows: Rows, header_at: int, key_column: str) -> pd.DataFrame:
-    names = [snake_case(cell) for cell in rows[header_at]]
-    names = [key_column if n.replace("_", "") == key_column.replace("_", "") else n for n in names]
+    names = [key_column if _is_name(c, key_column) else snake_case(c) for c in rows[header_at]]
     if repeated := [name for name in names if name and names.count(name) > 1]:
         raise KitError(f"{path} has two columns named {repeated[0]!r}")
     numbers, body = [], []

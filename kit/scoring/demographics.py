@@ -1,5 +1,7 @@
 """Linear probes: how well a model's image features tell sex, view and age."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import pandas as pd
 from sklearn.linear_model import LogisticRegression, Ridge
@@ -30,7 +32,7 @@ def probe_features(features: np.ndarray, studies: Studies) -> Figures:
         scaled = StandardScaler().fit(features[train]).transform(features)
         weights = bootstrap_weights(studies.patients()[test])
         probe = _age if name == "age" else _binary
-        figures[name] = {"films": len(test), **probe(scaled, target, train, val, test, weights)}
+        figures[name] = {"films": len(test), **probe(scaled, target, (train, val, test), weights)}
     if not figures:
         raise KitError(
             "the data needs sex, view or age, varying in train and known in val and test"
@@ -39,13 +41,9 @@ def probe_features(features: np.ndarray, studies: Studies) -> Figures:
 
 
 def _binary(
-    features: np.ndarray,
-    target: pd.Series,
-    train: np.ndarray,
-    val: np.ndarray,
-    test: np.ndarray,
-    weights: np.ndarray,
+    features: np.ndarray, target: pd.Series, rows: Sequence[np.ndarray], weights: np.ndarray
 ) -> Figures:
+    train, val, test = rows
     fitted = (
         LogisticRegression(C=1 / penalty, max_iter=1000).fit(features[train], target[train])
         for penalty in _PENALTIES
@@ -62,13 +60,9 @@ def _binary(
 
 
 def _age(
-    features: np.ndarray,
-    target: pd.Series,
-    train: np.ndarray,
-    val: np.ndarray,
-    test: np.ndarray,
-    weights: np.ndarray,
+    features: np.ndarray, target: pd.Series, rows: Sequence[np.ndarray], weights: np.ndarray
 ) -> Figures:
+    train, val, test = rows
     fitted = (Ridge(penalty).fit(features[train], target[train]) for penalty in _PENALTIES)
     model = min(fitted, key=lambda m: mean_absolute_error(target[val], m.predict(features[val])))
     truth = target[test].to_numpy()

@@ -18,6 +18,7 @@ from kit.datasets.studies import Studies
 from kit.datasets.tables import write_table
 from kit.errors import KitError
 from kit.files import PathLike, fingerprint
+from kit.labels import snake_case
 from kit.networks.backbones import find_backbone
 from kit.scoring import plots
 from kit.scoring.evaluation import METRICS_FILE, evaluate_studies, record_in_bundle
@@ -79,7 +80,7 @@ class Run:
             [origin.sha256 for origin in (self.origin, *self.teacher_origins)],
             self.given and data_fingerprint(self.given),
         )
-        sources = "+".join(self.given.sources[:2]) if self.given else "phantoms"
+        sources = snake_case(" ".join(self.given.sources[:2])) if self.given else "phantoms"
         name = f"{system}-{preset}-{sources}-{identity[:8]}"
         self.folder = RunFolder(Path(out) if out else runs / name, identity)
 

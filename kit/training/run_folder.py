@@ -47,12 +47,14 @@ class RunFolder:
         return self.path / "checkpoints"
 
     def is_finished(self) -> bool:
-        return self._state() == {"identity": self.identity, "finished": True}
+        return (
+            self._state() == {"identity": self.identity, "finished": True} and self.bundle.exists()
+        )
 
     def begin(self, overwrite: bool) -> None:
         """Keep an interrupted run's work. Any other run's is only cleared if `overwrite`."""
         state = self._state()
-        if state == {"identity": self.identity, "finished": False}:
+        if state.get("identity") == self.identity and not self.is_finished():
             return
         if not state and any(self.path.glob("[!.]*")):
             raise KitError(f"{self.path} is not empty and holds no run; choose another --out")

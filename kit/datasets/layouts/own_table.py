@@ -106,7 +106,8 @@ def _read_table(path: Path) -> Studies:
         split=cells.read_splits(optional["split"], path),
         history=cells.read_history(optional["history"], truth.columns, path),
         order=_order(optional["follow_up"], optional["date"], path),
-        source=optional["source"].str.lower(),
+        # Sources are named in cards, where these characters would make links and table cells.
+        source=optional["source"].str.lower().str.replace(r"[][|`\s]+", " ", regex=True),
         **_patient_facts(optional, path),
     )
     studies = Studies.of(table, truth, exclusive)
