@@ -152,6 +152,12 @@ def test_ages(text, years):
     assert parse_age(text) == years
 
 
+def wrong_height():
+    film = pydicom.dcmread(io.BytesIO(compressed(uid.JPEGLSLossless)))
+    film.Rows += 50
+    return encoded(film)
+
+
 def twelve_bit_jpeg():
     film = pydicom.dcmread(get_testdata_file("JPEG-lossy.dcm", download=False))
     film.Modality = "CR"
@@ -174,6 +180,7 @@ def twelve_bit_jpeg():
         (lambda: dicom(TWELVE, Modality="CT"), "CT"),
         (lambda: dicom(np.stack([TWELVE] * 2)), "multi-frame"),
         (lambda: dicom(TWELVE, PresentationIntentType="FOR PROCESSING"), "FOR PROCESSING"),
+        (wrong_height, "JPEG-LS"),
         (twelve_bit_jpeg, "JPEG Extended"),
     ],
 )

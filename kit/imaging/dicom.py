@@ -11,12 +11,19 @@ import pydicom
 from pydicom import uid
 from pydicom.dataset import Dataset
 from pydicom.multival import MultiValue
-from pydicom.pixels import apply_color_lut
+from pydicom.pixels import apply_color_lut, pixel_array
 
 from kit.errors import RefusedImage, SkippedImage
 from kit.imaging.film import Film, check_size, parse_age, parse_sex, parse_view, to_eight_bits
 
 _RADIOGRAPH_MODALITIES = {"CR", "DX", "DR", "RG", "OT", "SC", ""}
+# pydicom tries GDCM first, which can abort the process on a damaged file and holds the GIL.
+_DECODERS = {
+    uid.JPEGBaseline8Bit: "pillow",
+    uid.RLELossless: "pydicom",
+    **dict.fromkeys(uid.JPEGLSTransferSyntaxes, "pyjpegls"),
+    **dict.fromkeys(uid.JPEG2000TransferSyntaxes, "pylibjpeg"),
+}
 _LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 _DAMAGED = "truncated or damaged DICOM"
 
@@ -80,7 +87,7 @@ def _check_is_one_radiograph(dataset: Dataset) -> None:
 def _stored_pixels(dataset: Dataset) -> np.ndarray:
     syntax = dataset.file_meta.TransferSyntaxUID
     try:
-        pixels = dataset.pixel_array
+        pixels = pixel_array(dataset, decoding_plugin=_DECODERS.get(syntax, ""))
     except Exception as error:
         if syntax in uid.UncompressedTransferSyntaxes:
             raise
