@@ -111,10 +111,10 @@ def test_when_nothing_can_be_done_the_status_is_two(arguments, message, tmp_path
 def test_nothing_but_training_imports_tensorflow_or_keras(run, new_films):
     script = f"""
 import importlib, pkgutil, sys
-for name in ("imaging", "datasets", "scoring", "serving"):
+for name in ("imaging", "datasets", "scoring", "serving", "text"):
     for module in pkgutil.walk_packages([f"kit/{{name}}"], f"kit.{{name}}."):
         importlib.import_module(module.name)
-import kit.audit, kit.calibrate, kit.evaluate, kit.predict
+import kit.audit, kit.calibrate, kit.evaluate, kit.label, kit.predict, kit.probe
 kit.predict.predict({str(run)!r}, {str(new_films)!r})
 print(sorted({{"tensorflow", "keras", "jax"}} & set(sys.modules)))
 """

@@ -2,6 +2,7 @@
 
 import csv
 import gzip
+import re
 import zipfile
 from collections.abc import Collection, Iterable
 from itertools import islice
@@ -24,7 +25,10 @@ class MissingColumn(KitError):
 
 
 def read_table(path: Path, key_column: str) -> pd.DataFrame:
-    """The rows under the header that holds `key_column`, indexed by their row in the file."""
+    """The rows under the header that holds `key_column`, indexed by their row in the file.
+
+    `attrs["headings"]` maps each column's name back to its heading as typed.
+    """
     try:
         find_rows = _sheet_rows if path.suffix.lower() == ".xlsx" else _text_rows
         rows = find_rows(path, key_column)
@@ -44,10 +48,13 @@ def write_table(table: pd.DataFrame, path: Path) -> None:
     """Write a CSV in which a spreadsheet runs no cell as a formula."""
 
     def as_text(cell: object) -> object:
-        return f"'{cell}" if isinstance(cell, str) and cell.startswith(FORMULA_STARTS) else cell
+        is_formula = isinstance(cell, str) and cell.startswith(FORMULA_STARTS)
+        return f"'{cell}" if is_formula and not re.fullmatch(r"-[\d.]+", str(cell)) else cell
 
     with replacing(path) as partial:
-        table.map(as_text).to_csv(partial, index=False, errors="backslashreplace")
+        texts = {name: table[name].map(as_text) for name in table.select_dtypes(exclude="number")}
+        safe = table.assign(**texts).rename(columns=as_text)
+        safe.to_csv(partial, index=False, errors="backslashreplace")
 
 
 def column(table: pd.DataFrame, *names: str) -> pd.Series:
@@ -107,4 +114,5 @@ def _frame(path: Path, rows: Rows, header_at: int, key_column: str) -> pd.DataFr
             numbers.append(number)
             body.append(cells[: len(names)] + [""] * (len(names) - len(cells)))
     table = pd.DataFrame(body, index=numbers, columns=names, dtype=object)
+    table.attrs["headings"] = dict(zip(names, map(str.strip, rows[header_at]), strict=True))
     return table.drop(columns="", errors="ignore")

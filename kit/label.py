@@ -1,0 +1,66 @@
+"""Label free-text reports with the 14 findings."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated
+
+import pandas as pd
+import typer
+
+from kit import cli
+from kit.datasets.tables import read_table, require_columns, write_table
+from kit.errors import KitError
+from kit.files import PathLike
+from kit.labels import snake_case
+from kit.parallel import progress
+from kit.text.labeller import VOCABULARY, Labeller
+
+EVIDENCE = "evidence"
+
+
+def label(
+    reports: PathLike,
+    out: PathLike | None = None,
+    column: str | Sequence[str] = "report",
+    vocabulary: PathLike = VOCABULARY,
+) -> pd.DataFrame:
+    """The table's rows, a column a finding (1, 0, -1 or missing), and the words that decided."""
+    path, labeller = Path(reports), Labeller(Path(vocabulary))
+    names = [snake_case(name) for name in ([column] if isinstance(column, str) else column)]
+    if out and Path(out).resolve() == path.resolve():
+        raise KitError(f"{out} is the input; write the labels somewhere else")
+    table = read_table(path, names[0])
+    require_columns(table, names, path)
+    texts = ["\n\n".join(parts) for parts in table[names].to_numpy()]
+    said = [
+        labeller.label(text) for text in progress(texts, "Labelling", len(texts), unit="report")
+    ]
+    values = [{name: statement.value for name, statement in found.items()} for found in said]
+    labels = pd.DataFrame(values, table.index, labeller.labels, dtype=object).astype("Int8")
+    labels[EVIDENCE] = ["|".join(f"{name}: {s.words}" for name, s in f.items()) for f in said]
+    headings = table.attrs["headings"]
+    # The table's own labels are kept beside ours.
+    kept = {name: f"{name}_given" if name in labels else headings[name] for name in table}
+    result = table.rename(columns=kept).join(labels).reset_index(drop=True)
+    if out:
+        write_table(result, Path(out))
+    return result
+
+
+def _command(
+    reports: Annotated[Path, typer.Argument(help="A table with a column of reports.")],
+    out: Annotated[Path, typer.Option(help="The CSV file to write.")],
+    column: Annotated[
+        list[str] | None, typer.Option(help="The text column, if not 'report'. May be repeated.")
+    ] = None,
+    vocabulary: Annotated[
+        Path, typer.Option(help="Your own copy of vocabulary.toml.", show_default=False)
+    ] = VOCABULARY,
+) -> None:
+    """Add a column a finding: 1 present, 0 denied, -1 uncertain, blank not mentioned."""
+    table = label(reports, out, column or "report", vocabulary)
+    cli.log.info("%s: %d reports, labelled by rule.", out, len(table))
+
+
+if __name__ == "__main__":
+    cli.run(_command)

@@ -1,0 +1,48 @@
+"""The sections of a radiology report."""
+
+import re
+from typing import NamedTuple
+
+_ABOUT_THIS_FILM = r"findings?(?: and impression)?|impressions?|conclusions?|opinion|results?"
+_BACKGROUND = (
+    r"(?:(?:clinical|patient|relevant|medical|underlying medical) )?"
+    r"(?:indications?|history|information|details|question|condition)"
+    r"|reason for (?:this )?(?:exam(?:ination)?|study)|comparisons?|technique|exam(?:ination)?"
+    r"|recommendation(?:s|\(s\))?|notification"
+)
+_NAMES = rf"(?P<film>{_ABOUT_THIS_FILM})|(?P<background>{_BACKGROUND})"
+# A known heading ends in a colon, or has a line to itself.
+_KNOWN = re.compile(rf"\b(?:{_NAMES})[ \t]*(?::|(?P<alone>\r?$))", re.IGNORECASE | re.MULTILINE)
+_OTHER = re.compile(r"^[ \t]*[A-Z][A-Za-z ,/-]{2,50}:|\n[ \t\r]*\n", re.MULTILINE)
+
+
+class Span(NamedTuple):
+    start: int
+    end: int
+
+
+def spans_about_the_film(report: str) -> list[Span]:
+    """All of a report but its indication, history, comparison, technique and recommendations."""
+    headings = [match for match in _KNOWN.finditer(report) if _is_heading(match)]
+    ends = [*(match.start() for match in headings), len(report)]
+    spans = [Span(0, ends[0])]
+    for match, end in zip(headings, ends[1:], strict=True):
+        if match["film"]:
+            spans.append(Span(match.end(), end))
+        else:
+            # The findings may follow under a heading of their own (`CHEST, PA:`), or under none.
+            text_starts = end - len(report[match.end() : end].lstrip())
+            resumes = _OTHER.search(report, text_starts + 1, end)
+            if resumes and not _findings_follow(headings, end):
+                spans.append(Span(resumes.start(), end))
+    return [span for span in spans if span.start < span.end]
+
+
+def _is_heading(match: re.Match[str]) -> bool:
+    line_start = match.string.rfind("\n", 0, match.start()) + 1
+    return match["alone"] is None or not match.string[line_start : match.start()].strip()
+
+
+def _findings_follow(headings: list[re.Match[str]], position: int) -> bool:
+    later = (match["film"] or "" for match in headings if match.start() >= position)
+    return any(name.lower().startswith("finding") for name in later)
