@@ -55,7 +55,7 @@ def main() -> None:
         },
         index=reading.labels,
     ).sort_values("Probability", ascending=False)
-    bar = st.column_config.ProgressColumn(format="percent", min_value=0, max_value=1)
+    bar = st.column_config.ProgressColumn(format="%.3f", min_value=0, max_value=1)
     results.dataframe(table, hide_index=True, height="content", column_config={"Probability": bar})
     results.caption("A label that is not validated has too little evidence behind it to be called.")
 

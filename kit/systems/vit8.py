@@ -57,7 +57,7 @@ PRESETS = {
         for name in ("vgg16", "vgg19", "resnet50", "inception_v3")
     },
     "paper_densenet121": _PAPER | _PAPER_CNN | {"backbone": "densenet121_bn"},
-    "comparison": _FAST | {"size": 160, "trained_blocks": 1, "max_train_films": 1200, "epochs": 5},
+    "comparison": _FAST | {"size": 128, "trained_blocks": 1, "max_train_films": 1000, "epochs": 5},
     "shipped": _FAST
     | {
         "backbone": "dinov2_s",
