@@ -13,7 +13,7 @@ from kit.files import write_text
 from kit.rendering import render
 from kit.scoring.intervals import bootstrap_weights, estimate
 from kit.scoring.metrics import macro_auroc
-from kit.scoring.summary import common_labels
+from kit.scoring.summary import labels_to_average
 
 _PARTS = {"value": "", "low": "_low", "high": "_high"}
 
@@ -28,8 +28,7 @@ def paired_table(studies: Studies, predictions: Mapping[str, pd.DataFrame]) -> p
     studies = studies.select(shared).with_labels(labels)
     truth, weights = studies.truth.to_numpy(), bootstrap_weights(studies.patients())
     # The mean of all classes is the usual one; rare findings would only add noise.
-    counted = common_labels(truth) | studies.exclusive
-    counted |= ~counted.any()
+    counted = labels_to_average(truth) | studies.exclusive
     areas = {}
     for name, table in predictions.items():
         scores = table.loc[files[shared], [f"p_{label}" for label in labels]].to_numpy()

@@ -5,12 +5,12 @@ from collections.abc import Sequence
 import numpy as np
 from sklearn.linear_model import LogisticRegression
 
-from kit.datasets.patient import Patient
+from kit.datasets.patient import NOTHING_KNOWN, Patient
 from kit.datasets.studies import Studies
 from kit.scoring.intervals import estimate
 from kit.scoring.metrics import macro_auroc
 from kit.scoring.scored import Scored
-from kit.scoring.summary import Figures, common_labels
+from kit.scoring.summary import Figures, labels_to_average
 from kit.serving.classifier import Classifier
 
 
@@ -25,13 +25,12 @@ def patient_gain(
         return np.array([classifier.with_patient(r, p).probabilities for r, p in pairs])
 
     scores = {
-        "image_alone": given([Patient()] * len(patients)),
+        "image_alone": given([NOTHING_KNOWN] * len(patients)),
         "without_history": given([patient._replace(history="") for patient in patients]),
         "with_history": given(patients),
         "history_alone": _history_alone(patients, training),
     }
-    common = common_labels(scored.truth)
-    common |= ~common.any()
+    common = labels_to_average(scored.truth)
     has_history = np.array([bool(patient.history) for patient in patients])
 
     def compared(films: np.ndarray) -> Figures:

@@ -18,6 +18,12 @@ def common_labels(truth: np.ndarray) -> np.ndarray:
     return (truth == 1).sum(axis=0) >= COMMON_POSITIVES
 
 
+def labels_to_average(truth: np.ndarray) -> np.ndarray:
+    """The common labels, or all of them where none is common."""
+    common = common_labels(truth)
+    return common | ~common.any()
+
+
 def ranking(
     truth: np.ndarray, probabilities: np.ndarray, rules: Sequence[LabelRule], weights: np.ndarray
 ) -> Figures:

@@ -128,9 +128,9 @@ class Pipeline:
             # Only a limited set of views comes round again.
             known = self._opinions if self.settings.cached_views else {}
             keys = list(zip(picks[:, 0], self._views(picks), strict=True))
-            for key, square in zip(keys, self._squares(picks), strict=True):
+            for key, pick in zip(keys, picks, strict=True):
                 if key not in known:
-                    known[key] = self.distiller.opinion(square)
+                    known[key] = self.distiller.opinion(self._squares(pick[None])[0])
             opinions = np.array([known[key] for key in keys])
             targets["logits"] = self.distiller.blend(targets["logits"], opinions)
         return inputs, targets
