@@ -4,9 +4,6 @@ import logging
 import operator
 import os
 import re
-import shutil
-import tarfile
-import zipfile
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -15,13 +12,14 @@ from typing import Literal
 import numpy as np
 import pandas as pd
 
+from kit.datasets.archives import is_archive, unpack
 from kit.datasets.cells import SPLIT_NAMES
 from kit.datasets.history import with_history
 from kit.datasets.layouts import chexpert, class_folders, mimic, nih, own_table
 from kit.datasets.relabel import relabel_for
 from kit.datasets.studies import UNCERTAIN, Studies
 from kit.errors import KitError
-from kit.files import PathLike, as_paths, fingerprint, replacing
+from kit.files import PathLike, as_paths
 from kit.imaging.film import LATERAL
 from kit.labels import label_name, snake_case
 
@@ -30,10 +28,7 @@ log = logging.getLogger(__name__)
 Uncertain = Literal["mask", "zero", "one"]
 Relabel = Callable[[Studies], Studies]
 
-UNPACKED = Path("runs/unpacked")
-
 _LAYOUTS = (nih, mimic, chexpert, own_table)
-_ARCHIVES = (".zip", ".tar", ".tgz", ".tar.gz")
 _UNCERTAIN_AS = {"mask": np.nan, "zero": 0.0, "one": 1.0}
 _COMPARISONS = {">=": operator.ge, "<=": operator.le, ">": operator.gt, "<": operator.lt}
 
@@ -84,8 +79,8 @@ def log_left_out(counts: Mapping[str, int]) -> None:
 def _read(path: Path) -> Studies:
     if not path.exists():
         raise KitError(f"no such folder or table: {path}")
-    if path.is_file() and path.name.lower().endswith(_ARCHIVES):
-        path = _unpack(path)
+    if is_archive(path):
+        path = unpack(path)
     studies = _recognise(path)
     if studies is None:
         raise KitError(f"{path} has neither class folders nor a label table with a 'path' column")
@@ -103,23 +98,6 @@ def _recognise(path: Path) -> Studies | None:
         if wrapped is not None and (len(wrapped.labels) > 1 or not wrapped.exclusive):
             return wrapped
     return class_folders.read(path)
-
-
-def _unpack(archive: Path) -> Path:
-    facts = archive.stat()
-    folder = UNPACKED / fingerprint(archive.resolve(), facts.st_size, facts.st_mtime_ns)
-    if not folder.exists():
-        log.info("Unpacking %s into %s", archive.name, folder)
-        try:
-            with replacing(folder) as partial:
-                partial.mkdir()
-                if zipfile.is_zipfile(archive):
-                    shutil.unpack_archive(archive, partial, "zip")
-                else:
-                    shutil.unpack_archive(archive, partial, "tar", filter="data")
-        except (shutil.ReadError, tarfile.TarError, zipfile.BadZipFile, EOFError) as error:
-            raise KitError(f"cannot unpack {archive}: {error}") from error
-    return folder
 
 
 def _distinct_names(paths: list[Path]) -> list[str]:
