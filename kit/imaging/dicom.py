@@ -38,6 +38,7 @@ def decode_dicom(content: bytes) -> Film:
             sex=parse_sex(_text(dataset, "PatientSex")),
             view=parse_view(_text(dataset, "ViewPosition")),
             burned_in_text=_text(dataset, "BurnedInAnnotation") == "YES",
+            device=_device(dataset),
         )
     except (RefusedImage, SkippedImage):
         raise
@@ -58,6 +59,11 @@ def _parse(content: bytes) -> Dataset:
 
 def _text(dataset: Dataset, keyword: str) -> str:
     return str(dataset.get(keyword) or "").strip().upper()
+
+
+def _device(dataset: Dataset) -> str:
+    names = (dataset.get(keyword) for keyword in ("Manufacturer", "ManufacturerModelName"))
+    return " ".join(word for name in names for word in str(name or "").split())
 
 
 def _number(dataset: Dataset, keyword: str) -> float | None:

@@ -26,6 +26,7 @@ class Film:
     sex: str = ""
     view: str = ""
     burned_in_text: bool = False
+    device: str = ""  # Manufacturer and model, never a station's name or a serial number.
 
 
 def check_size(width: int, height: int) -> None:

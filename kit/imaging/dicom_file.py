@@ -1,0 +1,58 @@
+"""Parses a DICOM file however it starts, and inflates no more of it than a film can need."""
+
+import io
+import zlib
+from typing import BinaryIO
+
+from pydicom import uid
+from pydicom.dataset import Dataset, FileMetaDataset
+from pydicom.filereader import read_dataset
+
+from kit.errors import RefusedImage
+from kit.imaging.film import MAX_PIXELS
+
+MAX_INFLATED_BYTES = 2 * MAX_PIXELS + 10_000_000
+
+_INFLATED_HEADER_BYTES = 4_000_000
+_PREAMBLE_BYTES = 128
+_CHUNK_BYTES = 2**16
+
+
+def parse_dicom(file: BinaryIO, last_tag: int | None = None) -> Dataset:
+    """The whole data set, or its elements up to `last_tag`."""
+    head = file.read(_PREAMBLE_BYTES + 4)
+    file.seek(len(head) if head[_PREAMBLE_BYTES:] == b"DICM" else 4 * head.startswith(b"DICM"))
+    meta = FileMetaDataset(
+        read_dataset(file, False, True, stop_when=lambda tag, *_: tag.group != 2)
+    )
+    syntax = meta.get("TransferSyntaxUID") or _guess_syntax(file)
+    if syntax == uid.DeflatedExplicitVRLittleEndian:
+        file = _inflate(file, _INFLATED_HEADER_BYTES if last_tag else MAX_INFLATED_BYTES)
+        if not last_tag and file.tell() >= MAX_INFLATED_BYTES:
+            raise RefusedImage(f"over the limit of {MAX_INFLATED_BYTES // 10**6} MB when inflated")
+        file.seek(0)
+    dataset = read_dataset(
+        file,
+        is_implicit_VR=syntax == uid.ImplicitVRLittleEndian,
+        is_little_endian=syntax != uid.ExplicitVRBigEndian,
+        stop_when=(lambda tag, *_: tag > last_tag) if last_tag else None,
+    )
+    meta.TransferSyntaxUID = syntax
+    dataset.file_meta = meta
+    return dataset
+
+
+def _guess_syntax(file: BinaryIO) -> uid.UID:
+    """From the first element: its group is a small number, and an explicit VR is two capitals."""
+    element = file.read(6)
+    file.seek(-len(element), io.SEEK_CUR)
+    if not (element[4:].isalpha() and element[4:].isupper()):
+        return uid.ImplicitVRLittleEndian
+    return uid.ExplicitVRLittleEndian if element[0] else uid.ExplicitVRBigEndian
+
+
+def _inflate(file: BinaryIO, limit: int) -> io.BytesIO:
+    inflater, inflated = zlib.decompressobj(-zlib.MAX_WBITS), io.BytesIO()
+    while inflated.tell() < limit and not inflater.eof and (chunk := file.read(_CHUNK_BYTES)):
+        inflated.write(inflater.decompress(chunk, limit - inflated.tell()))
+    return inflated
