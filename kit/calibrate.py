@@ -28,6 +28,7 @@ def calibrate(
     classifier = Classifier(model)
     manifest = classifier.manifest
     studies = load_for_model(data, manifest.exclusive, manifest.labels, where, uncertain)
+    assert manifest.calibration
     targets = Targets(
         prevalence,
         manifest.calibration.specificity if specificity is None else specificity,

@@ -10,6 +10,7 @@ from typing import Annotated, Any
 
 import typer
 
+from kit import NOT_A_DEVICE
 from kit.errors import KitError
 from kit.systems import NAMES
 
@@ -22,10 +23,18 @@ SystemName = Annotated[str, typer.Argument(help=f"One of {', '.join(NAMES)}.")]
 Preset = Annotated[str, typer.Option(help="fast, paper, tiny, shipped, …")]
 Changes = Annotated[list[str] | None, typer.Option("--set", help="KEY=VALUE. May be repeated.")]
 Data = Annotated[list[Path], typer.Option(help="A folder, table or archive. May be repeated.")]
+Reports = Annotated[
+    Path | None, typer.Option(help="Reports to pair with the films by their findings.")
+]
 Where = Annotated[
     list[str] | None, typer.Option(help="Keep only such rows: view=PA, age>=18. May be repeated.")
 ]
 UncertainAs = Annotated[str, typer.Option(help="What a label of -1 becomes: mask, zero or one.")]
+Paths = Annotated[list[Path], typer.Argument(help="Files, folders, or tables with 'path'.")]
+Encoder = Annotated[
+    str | None, typer.Option(help="Report and fusion: their chexnet, recalibrated for a site.")
+]
+Beam = Annotated[int | None, typer.Option(help="Report: the beam's width, 5; 1 is greedy search.")]
 OutFolder = Annotated[Path, typer.Option(help="The folder for the results.")]
 
 
@@ -51,11 +60,27 @@ def key_values(changes: list[str] | None) -> dict[str, str]:
     return {key.strip(): value.strip() for key, _, value in parts}
 
 
+def those_set(**options: object) -> dict[str, Any]:
+    return {
+        name: value for name, value in options.items() if value is not None and value is not False
+    }
+
+
+def finish_reading(out: object, counts: Mapping[str, int]) -> None:
+    """Say how many files had each kind of status, and exit accordingly."""
+    summary = ", ".join(f"{count} {status}" for status, count in counts.items())
+    log.info("%s: %s. %s", out, summary, NOT_A_DEVICE)
+    if counts.get("refused"):
+        raise typer.Exit(SOME_REFUSED if counts.get("ok") else NOTHING_DONE)
+
+
 def report_scores(metrics: Mapping[str, Any]) -> None:
+    """Print an evaluation's `headline`, or else its macro AUROC."""
     from kit.rendering import with_interval
 
     data = metrics["data"]
     if seen := data["films_fitted_to"]:
         log.warning("The model was fitted to %d of these films, so this score is too high.", seen)
-    films = f"{data['films']} films of {', '.join(data['sources'])} ({data['split']})"
-    print(f"Macro AUROC {with_interval(metrics['macro_auroc'])} on {films}")
+    print(metrics.get("headline") or f"Macro AUROC {with_interval(metrics['macro_auroc'])}", end="")
+    paired = f", label-matched with {data['matched_with']}" if data.get("matched_with") else ""
+    print(f" on {data['films']} films of {', '.join(data['sources'])} ({data['split']}){paired}")

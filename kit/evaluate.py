@@ -2,17 +2,18 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from kit import cli
-from kit.datasets.loading import load_for_model, log_left_out
+from kit.datasets.loading import log_left_out
 from kit.datasets.survey import count_unreadable
 from kit.files import PathLike
-from kit.scoring.evaluation import evaluate_studies, record_in_bundle
+from kit.scoring.results import record_in_bundle
 from kit.scoring.summary import Figures
-from kit.serving.classifier import Classifier
+from kit.serving.bundle import open_bundle
+from kit.systems import use_part
 
 
 def evaluate(
@@ -23,16 +24,18 @@ def evaluate(
     where: Sequence[str] = (),
     uncertain: str = "mask",
     record: bool = False,
+    **options: Any,
 ) -> Figures:
-    """The contents of `metrics.json`. With `record`, they also go into the model's card."""
-    classifier = Classifier(model)
-    studies = load_for_model(
-        data, classifier.manifest.exclusive, classifier.labels, where, uncertain
-    )
-    figures = evaluate_studies(classifier, studies, split, Path(out) if out else None)
+    """The contents of `metrics.json`. With `record`, they also go into the model's card.
+
+    `options` are `reports` and `encoder` for report and fusion, and `beam` for report.
+    """
+    bundle, folder = open_bundle(model), Path(out) if out else None
+    arguments = model, data, folder, split, where, uncertain
+    figures = use_part(bundle.manifest.system, "evaluate", *arguments, **options)
     log_left_out(figures["data"]["left_out"])
     if record:
-        record_in_bundle(classifier.bundle, figures)
+        record_in_bundle(bundle, figures)
     return figures
 
 
@@ -40,15 +43,19 @@ def _command(
     model: cli.Model,
     data: cli.Data,
     out: cli.OutFolder,
+    reports: cli.Reports = None,
     split: Annotated[str, typer.Option(help="train, val, test or all.")] = "test",
     where: cli.Where = None,
     uncertain: cli.UncertainAs = "mask",
     record: Annotated[
         bool, typer.Option("--record", help="Add the scores to the model's card.")
     ] = False,
+    encoder: cli.Encoder = None,
+    beam: cli.Beam = None,
 ) -> None:
     """Write metrics.json, report.html and predictions.csv. Data without a split is scored whole."""
-    figures = evaluate(model, data, out, split, where or (), uncertain, record)
+    options = cli.those_set(reports=reports, encoder=encoder, beam=beam)
+    figures = evaluate(model, data, out, split, where or (), uncertain, record, **options)
     cli.report_scores(figures)
     raise typer.Exit(
         cli.SOME_REFUSED if count_unreadable(figures["data"]["left_out"]) else cli.DONE

@@ -1,17 +1,21 @@
-"""One row of probabilities and findings for each file."""
+"""One row of results for each file."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from kit import NOT_A_DEVICE, cli
+from kit import cli
+from kit.datasets.inputs import list_inputs
 from kit.errors import KitError
-from kit.files import PathLike, as_paths
+from kit.files import PathLike
 from kit.serving import predictions
-from kit.serving.classifier import Classifier
+from kit.serving.journal import Entry, Journal
+from kit.serving.predictor import open_predictor
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -23,45 +27,60 @@ def predict(
     out: PathLike | None = None,
     features: PathLike | None = None,
     heat_maps: PathLike | None = None,
+    **options: Any,
 ) -> "pd.DataFrame":
     """Read files, folders, or tables with a `path` column.
 
     `features` is a `.npy` file for the pooled features, a row for each row of the result;
-    `heat_maps` is a folder for the films with their heat maps.
+    `heat_maps` is a folder for the films with their heat maps. `options` are `encoder` for report
+    and fusion, and `beam` and `ungrounded` for report.
     """
     import pandas as pd  # The command starts sooner without it.
 
-    classifier, lazy_rows = _start(model, paths, out, features, heat_maps)
-    rows = list(lazy_rows)
-    if out:
-        predictions.write_table(Path(out), classifier.labels, rows)
-    table = pd.DataFrame(rows, columns=predictions.columns(classifier.labels))
-    return table.astype({f"p_{label}": float for label in classifier.labels})
+    with _predicted(model, paths, out, features, heat_maps, options) as (names, entries):
+        table = pd.DataFrame(list(entries), columns=names)
+    scores = [name for name in names if name.startswith("p_")]
+    texts = {name: "" for name in names if name not in scores}
+    return table.astype(dict.fromkeys(scores, float) | dict.fromkeys(texts, object)).fillna(texts)
 
 
-def _start(
+@contextmanager
+def _predicted(
     model: PathLike,
     paths: PathLike | Sequence[PathLike],
     out: PathLike | None,
     features: PathLike | None,
     heat_maps: PathLike | None,
-) -> tuple[Classifier, Iterator[predictions.Row]]:
-    classifier = Classifier(model)
-    if classifier.manifest.synthetic:
+    options: dict[str, Any],
+) -> Iterator[tuple[list[str], Iterable[Entry]]]:
+    """Write all that was asked for, and yield the columns and the rows."""
+    predictor = open_predictor(model, **options)
+    if predictor.manifest.synthetic:
         cli.log.warning("This model was fitted to synthetic phantoms, not to real films.")
-    outputs = [Path(path) for path in (out, features, heat_maps) if path]
-    if clash := {p.resolve() for p in outputs} & {p.resolve() for p in as_paths(paths)}:
-        raise KitError(f"{clash.pop()} is an input; write the results somewhere else")
     if out and Path(out).is_dir():
         raise KitError(f"{out} is a folder; give the name of a CSV file")
-    files = predictions.list_inputs(classifier, paths, outputs)
-    beside = (Path(path) if path else None for path in (features, heat_maps))
-    return classifier, predictions.predict_rows(classifier, files, *beside)
+    outputs = [Path(path) for path in (out, features, heat_maps) if path]
+    inputs = list_inputs(paths, outputs, predictor.labels if predictor.takes_patient_data else None)
+    maps = Path(heat_maps) if heat_maps else None
+    entries_from = partial(predictions.predict_entries, predictor, inputs, bool(features), maps)
+    names, entries = predictions.columns(predictor), None
+    if out:
+        job = predictor.identity(), options, outputs, inputs
+        entries = Journal(Path(out), job, (given.path for given in inputs))
+        entries.complete(entries_from)
+        predictions.write_rows(Path(out), names, entries)
+        predictor.summarise(iter(entries), out)
+    rows = entries or list(entries_from(0))
+    if features:
+        predictions.write_features(Path(features), rows, len(inputs))
+    yield names, rows
+    if entries:
+        entries.remove()
 
 
 def _command(
     model: cli.Model,
-    paths: Annotated[list[Path], typer.Argument(help="Files, folders, or tables with 'path'.")],
+    paths: cli.Paths,
     out: Annotated[Path, typer.Option(help="The CSV file to write.")],
     features: Annotated[
         Path | None, typer.Option(help="A .npy file for the pooled features, row by row.")
@@ -69,20 +88,17 @@ def _command(
     heat_maps: Annotated[
         Path | None, typer.Option(help="A folder for the films with their heat maps.")
     ] = None,
+    encoder: cli.Encoder = None,
+    beam: cli.Beam = None,
+    ungrounded: Annotated[
+        bool, typer.Option("--ungrounded", help="Report: the decoder's free text, for research.")
+    ] = False,
 ) -> None:
-    """Write one row of probabilities and findings for each file."""
-    classifier, rows = _start(model, paths, out, features, heat_maps)
-    counts: Counter[str] = Counter()
-
-    def counted(row: predictions.Row) -> predictions.Row:
-        counts[str(row[1]).split(":")[0]] += 1
-        return row
-
-    predictions.write_table(out, classifier.labels, map(counted, rows))
-    summary = ", ".join(f"{count} {status}" for status, count in counts.items())
-    cli.log.info("%s: %s. %s", out, summary, NOT_A_DEVICE)
-    if counts["refused"]:
-        raise typer.Exit(cli.SOME_REFUSED if counts["ok"] else cli.NOTHING_DONE)
+    """Write one row for each file. The same command resumes an interrupted run."""
+    options = cli.those_set(encoder=encoder, beam=beam, ungrounded=ungrounded)
+    with _predicted(model, paths, out, features, heat_maps, options) as (_, rows):
+        counts = Counter(row["status"].split(":")[0] for row in rows)
+    cli.finish_reading(out, counts)
 
 
 if __name__ == "__main__":

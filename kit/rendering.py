@@ -18,8 +18,9 @@ _PATIENT_ROWS = {
 }
 
 
-def render(template: str, **values: object) -> str:
-    return _environment().get_template(template).render(**values)
+def render(*templates: str, **values: object) -> str:
+    """Fill the first of these templates that exists."""
+    return _environment().select_template(templates).render(**values)
 
 
 def with_interval(estimate: Mapping[str, float | None], digits: int = 3) -> str:

@@ -8,6 +8,7 @@ import typer
 
 from kit import cli
 from kit.files import PathLike
+from kit.systems import find_system
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -25,9 +26,8 @@ def train(
     overwrite: bool = False,
 ) -> "RunResult":
     """Train, or resume; without `data`, on synthetic phantoms."""
-    from kit.training.run import Run  # Keras takes seconds to import, and --help needs none.
-
-    return Run(system, data, preset, settings, out, where).train(overwrite)
+    found = find_system(system)
+    return found.run(found, data, preset, settings, out, where).train(overwrite)
 
 
 def sweep(
@@ -40,14 +40,14 @@ def sweep(
     overwrite: bool = False,
 ) -> "pd.DataFrame":
     """The loss at exponentially growing learning rates; also written as `sweep.csv` and `.png`."""
-    from kit.training.run import Run
-
-    return Run(system, data, preset, settings, out, where).sweep(overwrite)
+    found = find_system(system)
+    return found.run(found, data, preset, settings, out, where).sweep(overwrite)
 
 
 def _command(
     system: cli.SystemName,
     data: cli.Data = [],  # noqa: B006  (typer only reads it)
+    reports: cli.Reports = None,
     preset: cli.Preset = "fast",
     changes: cli.Changes = None,
     out: Annotated[
@@ -60,7 +60,8 @@ def _command(
     ] = False,
 ) -> None:
     """Train a system. The same command resumes an interrupted run."""
-    arguments = system, data, preset, cli.key_values(changes), out, where or (), overwrite
+    settings = cli.key_values(changes) | ({"reports": str(reports)} if reports else {})
+    arguments = system, data, preset, settings, out, where or (), overwrite
     if only_sweep:
         table = sweep(*arguments)
         lowest = table["learning_rate"][table["smoothed_loss"].idxmin()]

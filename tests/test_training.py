@@ -17,12 +17,12 @@ from kit.labels import FINDINGS
 from kit.models import load_images, load_model
 from kit.predict import predict
 from kit.serving.bundle import WEIGHTS_FILE, open_bundle
-from kit.systems import NAMES
 from kit.train import sweep, train
 from kit.training import export, fit, pipeline
 from kit.training.learner import Learner
 from tests.conftest import command, save_film
 
+NAMES = ("vit8", "chexnet", "vit14")
 SHORT = {"epochs": 2, "phantoms": 48}
 CACHED = SHORT | {"trained_blocks": 1, "cached_views": 2, "patch_dropout": 0.5, "dropout": 0.2}
 
@@ -101,7 +101,9 @@ def test_an_interrupted_run_resumes_to_the_same_weights(cached_run, tmp_path, mo
     resumed = train("vit8", (), "tiny", CACHED, tmp_path)
     assert len(steps) == 2 * 4 + 1  # Two epochs of four steps, and the one that was cut short.
     assert_same_weights(cached_run, resumed)
-    pd.testing.assert_frame_equal(resumed.history, cached_run.history)
+    pd.testing.assert_frame_equal(
+        *(r.history.drop(columns="seconds") for r in (resumed, cached_run))
+    )
 
 
 def test_a_cache_that_would_not_fit_is_not_used_and_changes_nothing(

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from kit.datasets.inputs import Input
 from kit.datasets.patient import Patient
 from kit.errors import KitError
 from kit.imaging.preprocess import Region
@@ -15,7 +16,8 @@ SPLITS = ("train", "val", "test")
 UNCERTAIN = -1.0
 
 _TEXT_COLUMNS = (
-    "path", "patient_id", "study_id", "source", "split", "sex", "view", "history", "left_out",
+    "path", "patient_id", "study_id", "source", "split", "sex", "view", "history", "report",
+    "left_out",
 )  # fmt: skip
 _NUMBER_COLUMNS = ("age", "order")
 
@@ -29,10 +31,10 @@ class Box(NamedTuple):
 class Studies:
     """One row a film.
 
-    `table` has the text columns `path`, `patient_id`, `study_id`, `source`, `split`, `sex`, `view`
-    and `history` (empty if unknown); `age` in years; `order`, which grows with time; `boxes`; and
-    `left_out`: why the row cannot be used. Rows are marked so, never dropped. `truth` has a column
-    a label: 1, 0, or NaN if unknown.
+    `table` has the text columns `path`, `patient_id`, `study_id`, `source`, `split`, `sex`, `view`,
+    `history` and `report` (empty if unknown); `age` in years; `order`, which grows with time;
+    `boxes`; and `left_out`: why the row cannot be used. Rows are marked so, never dropped. `truth`
+    has a column a label: 1, 0, or NaN if unknown.
     """
 
     table: pd.DataFrame
@@ -72,6 +74,13 @@ class Studies:
 
     def patient_data(self) -> list[Patient]:
         return [Patient(*row) for row in self.table[list(Patient._fields)].itertuples(index=False)]
+
+    def inputs(self) -> list[Input]:
+        """The rows as a predictor takes them."""
+        table = self.table
+        study = table["source"] + "/" + table["patient_id"] + "/" + table["study_id"]
+        study = study.where(table["study_id"] != "", "")
+        return list(map(Input, table["path"], self.patient_data(), table["report"], study))
 
     def select(self, rows: np.ndarray | pd.Series) -> "Studies":
         keep = np.asarray(rows, bool)

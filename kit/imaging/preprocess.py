@@ -18,6 +18,8 @@ class Preprocessing(BaseModel):
 
     size: int = 224
     trim_borders: bool = False
+    equalise: bool = False
+    invert: bool = False  # So that air is white.
     clahe_clip: float = 0.0
     clahe_tiles: int = 8
 
@@ -38,6 +40,10 @@ def prepare(pixels: np.ndarray, steps: Preprocessing) -> tuple[np.ndarray, Regio
     if steps.trim_borders:
         pixels, region = _trim_borders(pixels)
     square = _stretch(resize(pixels, steps.size, steps.size))
+    if steps.equalise:
+        square = cv2.equalizeHist(square)
+    if steps.invert:
+        square = 255 - square
     if steps.clahe_clip:
         tiles = (steps.clahe_tiles, steps.clahe_tiles)
         square = cv2.createCLAHE(steps.clahe_clip, tiles).apply(square)

@@ -79,6 +79,11 @@ class PatchDropout(keras.layers.Layer):
         return input_shape
 
 
+def activate(x: Tensor, name: str) -> Tensor:
+    """A transformer's GELU: CLIP's `quick_gelu`, or the exact one."""
+    return x * ops.sigmoid(1.702 * x) if name == "quick_gelu" else ops.gelu(x, approximate=False)
+
+
 def leaf_layers(model: keras.Model) -> Iterator[keras.Layer]:
     """The layers that hold weights, through any nested models."""
     for layer in model.layers:

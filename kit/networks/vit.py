@@ -6,7 +6,7 @@ from typing import Any
 import keras
 from keras import layers, ops
 
-from kit.networks.layers import Shape, Tensor
+from kit.networks.layers import Shape, Tensor, activate
 
 
 @dataclass(frozen=True)
@@ -121,7 +121,7 @@ class EncoderBlock(keras.Layer):
         update, attention = self._attend(queries, context)
         update = self.dropout(update, training=training)
         tokens = tokens + (update * self.attention_scale if self.layer_scale else update)
-        update = self.contract(self._activate(self.expand(self.mlp_norm(tokens))))
+        update = self.contract(activate(self.expand(self.mlp_norm(tokens)), self.activation))
         update = self.dropout(update, training=training)
         tokens = tokens + (update * self.mlp_scale if self.layer_scale else update)
         return tokens, attention[:, :, 0]
@@ -143,8 +143,3 @@ class EncoderBlock(keras.Layer):
         attention = ops.softmax(ops.einsum("bhqd,bhkd->bhqk", query, key))
         mixed = ops.transpose(ops.matmul(attention, value), (0, 2, 1, 3))
         return self.projection(ops.reshape(mixed, (-1, count, width))), attention
-
-    def _activate(self, x: Tensor) -> Tensor:
-        if self.activation == "quick_gelu":
-            return x * ops.sigmoid(1.702 * x)
-        return ops.gelu(x, approximate=False)

@@ -1,44 +1,38 @@
 """Scores a model on labelled films, and writes the three files of an evaluation."""
 
-import json
-import os
 from collections import Counter
+from collections.abc import Sequence
 from pathlib import Path
 
-import pandas as pd
-
-from kit.datasets.credits import SYNTHETIC_SOURCE, credit
+from kit.datasets.loading import load_for_model
 from kit.datasets.relabel import FITS_NO_CLASS
-from kit.datasets.split_file import files_fitted_to
-from kit.datasets.studies import SPLITS, Studies
+from kit.datasets.studies import Studies
 from kit.errors import KitError
-from kit.files import write_text
+from kit.files import PathLike
 from kit.scoring import subgroups, summary
 from kit.scoring.intervals import bootstrap_weights
 from kit.scoring.localisation import pointing
 from kit.scoring.page import evaluation_page
 from kit.scoring.patient_gain import patient_gain
-from kit.scoring.scored import Scored, read_studies, score
+from kit.scoring.results import PREDICTIONS_FILE, describe_data, rows_of_split, write_results
+from kit.scoring.scored import read_studies, score
 from kit.scoring.summary import Figures
-from kit.serving.bundle import Bundle, describe
 from kit.serving.classifier import Classifier
-from kit.serving.predictions import write_table
-
-ALL = "all"
-METRICS_FILE, REPORT_FILE, PREDICTIONS_FILE = "metrics.json", "report.html", "predictions.csv"
+from kit.serving.predictions import columns, write_rows
 
 
-def rows_of_split(studies: Studies, split: str) -> pd.Series:
-    """The rows in `split`, and all those of a source that has no split."""
-    if split not in (*SPLITS, ALL):
-        raise KitError(f"no split is named {split!r}; choose from {', '.join(SPLITS)} or {ALL}")
-    table = studies.table
-    unsplit = (table["split"] == "").groupby(table["source"]).transform("all")
-    rows = (table["split"] == split) | unsplit | (split == ALL)
-    if not rows.any():
-        given = ", ".join(sorted(set(table["split"]) - {""}))
-        raise KitError(f"the data has no {split} split; use --split with {given} or {ALL}")
-    return rows
+def evaluate_classifier(
+    model: PathLike,
+    data: PathLike | Sequence[PathLike],
+    out: Path | None,
+    split: str,
+    where: Sequence[str],
+    uncertain: str,
+) -> Figures:
+    classifier = Classifier(model)
+    exclusive = classifier.manifest.exclusive
+    studies = load_for_model(data, exclusive, classifier.labels, where, uncertain)
+    return evaluate_studies(classifier, studies, split, out)
 
 
 def evaluate_studies(
@@ -56,7 +50,7 @@ def evaluate_studies(
     figures = {
         "system": manifest.system,
         "model_is_synthetic": manifest.synthetic,
-        "data": _describe_data(scored, split, files_fitted_to(classifier.bundle.folder.parent)),
+        "data": describe_data(scored.studies, split, scored.left_out, classifier.bundle),
         **summary.ranking(*inputs),
         **(summary.top_class if manifest.exclusive else summary.at_thresholds)(*inputs),
         **subgroups.by_subgroup(scored, weights),
@@ -73,32 +67,6 @@ def evaluate_studies(
         said = Counter(outcome.reading.most_likely() for outcome in outcomes if outcome.reading)
         figures["other_findings"] = dict(said.most_common())
     if out:
-        write_table(out / PREDICTIONS_FILE, classifier.labels, scored.rows)
-        write_text(out / REPORT_FILE, evaluation_page(figures, scored, manifest))
-        write_text(out / METRICS_FILE, json.dumps(figures, indent=1, allow_nan=False))
+        write_rows(out / PREDICTIONS_FILE, columns(classifier), scored.rows)
+        write_results(out, figures, evaluation_page(figures, scored, manifest))
     return figures
-
-
-def record_in_bundle(bundle: Bundle, figures: Figures) -> Bundle:
-    """Put the figures in the bundle and its card, in place of earlier ones for the same data."""
-
-    def subject(evaluation: Figures) -> tuple[list[str], str]:
-        return list(evaluation["data"]["sources"]), evaluation["data"]["split"]
-
-    by_subject = {str(subject(e)): e for e in (*bundle.manifest.evaluations, figures)}
-    changes = {"evaluations": list(by_subject.values())}
-    return describe(bundle.folder, bundle.manifest.model_copy(update=changes))
-
-
-def _describe_data(scored: Scored, split: str, fitted_to: set[str]) -> Figures:
-    studies = scored.studies
-    return {
-        "sources": {source: credit(source) for source in studies.sources},
-        "synthetic": SYNTHETIC_SOURCE in studies.sources,
-        "split": split if (studies.table["split"] != "").any() else ALL,
-        "films": len(studies),
-        "patients": len(set(studies.patients())),
-        "films_without_patient_id": int((studies.table["patient_id"] == "").sum()),
-        "films_fitted_to": int(studies.table["path"].map(os.path.abspath).isin(fitted_to).sum()),
-        "left_out": scored.left_out,
-    }

@@ -13,8 +13,8 @@ from kit.scoring import plots
 from kit.scoring.scored import Scored
 from kit.scoring.subgroups import MIN_FILMS
 from kit.scoring.summary import COMMON_POSITIVES, Figures
-from kit.serving.classifier import OK
 from kit.serving.manifest import Manifest
+from kit.serving.predictor import OK
 
 _MISSES_PER_LABEL = 2
 _THUMBNAIL_SIDE = 256
@@ -45,7 +45,7 @@ def evaluation_page(figures: Figures, scored: Scored, manifest: Manifest) -> str
 
 def _worst_misses(scored: Scored) -> list[_Miss]:
     """For each label, the positives that got the lowest probability."""
-    row_numbers = [number for number, row in enumerate(scored.rows, start=1) if row[1] == OK]
+    row_numbers = [number for number, row in enumerate(scored.rows, start=1) if row["status"] == OK]
     probabilities, misses = scored.probabilities, []
     for column, label in enumerate(scored.studies.labels):
         missed = [

@@ -4,6 +4,7 @@ import base64
 import io
 import math
 from collections.abc import Sequence
+from itertools import cycle
 from pathlib import Path
 
 import numpy as np
@@ -36,12 +37,17 @@ def data_uri(content: bytes, image_format: str) -> str:
 
 
 def history(table: pd.DataFrame, title: str) -> Figure:
+    """Each stage's losses, and its other scores on `val`."""
     figure, (losses, scores) = _panels(2, height=3.5)
-    for axes, names in ((losses, ("loss", "val_loss")), (scores, ("val_accuracy", "val_auroc"))):
-        for name in names:
-            axes.plot(table["epoch"], table[name], marker=".", label=name)
+    for (stage, epochs), colour in zip(table.groupby("stage", sort=False), cycle(_COLOURS)):
+        measures = epochs.dropna(axis=1).filter(regex="^(loss|val_)")
+        for name, style in zip(measures, cycle((".:", ".-"))):
+            axes = losses if str(name).endswith("loss") else scores
+            axes.plot(epochs["epoch"], epochs[name], style, color=colour, label=f"{stage}: {name}")
+    for axes in (losses, scores):
         axes.set_xlabel("Epoch")
-        axes.legend(frameon=False)
+        if axes.lines:
+            axes.legend(frameon=False, fontsize="small")
     figure.suptitle(title)
     return figure
 

@@ -1,7 +1,7 @@
 """Labelled films together with what a model said of them."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -10,15 +10,15 @@ import pandas as pd
 from kit.datasets.studies import Studies
 from kit.datasets.survey import UNREADABLE, with_header_facts
 from kit.parallel import progress
-from kit.serving.classifier import OK, REFUSED, SKIPPED, Classifier, Outcome, Reading
-from kit.serving.predictions import Row, to_row
+from kit.serving.predictor import OK, REFUSED, SKIPPED, Cells, Outcome, Predictor
+from kit.serving.reading import Reading
 
 
 @dataclass(frozen=True)
 class Scored:
     studies: Studies  # The films that were read, and so have a reading.
     readings: list[Reading]
-    rows: list[Row]  # Of the predictions table, also for the files that were refused.
+    rows: list[Cells]  # Of the predictions table, also for the files that were refused.
     left_out: dict[str, int]
 
     @cached_property
@@ -30,18 +30,17 @@ class Scored:
         return np.array([reading.probabilities for reading in self.readings])
 
 
-def read_studies(classifier: Classifier, studies: Studies) -> Iterable[Outcome]:
-    inputs = zip(studies.table["path"], studies.patient_data(), strict=True)
-    return progress(classifier.read_files(inputs), "Scoring", len(studies))
+def read_studies(predictor: Predictor, studies: Studies) -> Iterable[Outcome]:
+    return progress(predictor.read_files(studies.inputs()), "Scoring", len(studies))
 
 
-def score(classifier: Classifier, studies: Studies) -> Scored:
+def score(predictor: Predictor, studies: Studies) -> Scored:
     wanted = studies.table.index[studies.table["left_out"] == ""]
     readings, rows, facts = [], [], []
-    for outcome in read_studies(classifier, studies.usable()):
-        rows.append(to_row(outcome, len(classifier.labels)))
+    for outcome in read_studies(predictor, studies.usable()):
+        rows.append(outcome.row())
         if outcome.film and outcome.reading:
-            readings.append(outcome.reading)
+            readings.append(replace(outcome.reading, grid=None))  # 200 kB a film.
             facts.append((OK, outcome.film.age, outcome.film.sex, outcome.film.view))
         else:
             cause = outcome.status.replace(REFUSED, UNREADABLE).removeprefix(SKIPPED)

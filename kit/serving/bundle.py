@@ -9,9 +9,11 @@ from pathlib import Path
 from kit.errors import KitError
 from kit.files import PathLike, replacing, sha256
 from kit.serving.manifest import FORMAT_VERSION, Manifest
+from kit.serving.runner import Runner
 
 MANIFEST_FILE, WEIGHTS_FILE, CARD_FILE = "bundle.json", "weights.safetensors", "card.md"
 IN_RUN_FOLDER = "bundle"
+ENCODER_FOLDER = "encoder"  # Inside a bundle: a copy of the one that it stands on.
 MAIN_GRAPH, PATIENT_GRAPH = "classifier", "patient"
 
 # A wheel has the shipped models inside the package; a checkout has them beside it.
@@ -27,16 +29,24 @@ class Bundle:
     def verified(self, name: str) -> Path:
         """The path of one of its files, once that is known to be as it was written."""
         path = self.folder / name
-        if (
-            path.name != name
-            or not path.is_file()
-            or sha256(path) != self.manifest.checksums.get(name)
-        ):
+        inside = name.removeprefix(f"{ENCODER_FOLDER}/") == path.name
+        if not (inside and path.is_file() and sha256(path) == self.manifest.checksums.get(name)):
             raise KitError(f"the bundle {self.folder} is damaged: {name} is missing or changed")
         return path
 
     def files(self) -> dict[str, bytes]:
         return {name: self.verified(name).read_bytes() for name in self.manifest.checksums}
+
+    def graph(self, name: str) -> Runner:
+        return Runner(self.verified(self.manifest.graphs[name].file).read_bytes())
+
+    def as_encoder(self) -> dict[str, bytes]:
+        """The files by which another bundle keeps a copy of what this one serves."""
+        served = {name: content for name, content in self.files().items() if name != WEIGHTS_FILE}
+        checksums = {name: self.manifest.checksums[name] for name in served}
+        manifest = self.manifest.model_copy(update={"checksums": checksums})
+        served[MANIFEST_FILE] = manifest.model_dump_json().encode()
+        return {f"{ENCODER_FOLDER}/{name}": content for name, content in served.items()}
 
 
 def shipped_models() -> list[str]:
@@ -74,8 +84,8 @@ def write_bundle(folder: Path, manifest: Manifest, files: Mapping[str, bytes]) -
     """Write the whole bundle under a temporary name, then rename it."""
     checksums = {name: hashlib.sha256(content).hexdigest() for name, content in files.items()}
     with replacing(folder) as partial:
-        partial.mkdir()
         for name, content in files.items():
+            (partial / name).parent.mkdir(parents=True, exist_ok=True)
             (partial / name).write_bytes(content)
         manifest = describe(partial, manifest.model_copy(update={"checksums": checksums})).manifest
     return Bundle(folder, manifest)

@@ -6,4 +6,4 @@ from kit.serving.manifest import Manifest
 
 
 def model_card(manifest: Manifest) -> str:
-    return render("card.md", manifest=manifest, credit=credit)
+    return render(f"card_{manifest.system}.md", "card.md", manifest=manifest, credit=credit)

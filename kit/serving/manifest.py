@@ -46,13 +46,15 @@ class Manifest(BaseModel):
     system: str
     preset: str
     settings: dict[str, Any]
-    exclusive: bool
+    exclusive: bool = False
     preprocessing: Preprocessing
-    rules: list[LabelRule]
-    calibration: Calibration
+    rules: list[LabelRule] = []
+    calibration: Calibration | None = None
     graphs: dict[str, Graph]
     origin: Origin
     teachers: list[Origin] = []
+    stands_on: Origin | None = None  # The bundle whose graph looks at the film for this one.
+    details: dict[str, Any] = {}  # What only this system has.
     sources: list[Source]
     versions: dict[str, str]
     checksums: dict[str, str] = {}
@@ -64,4 +66,5 @@ class Manifest(BaseModel):
 
     @property
     def synthetic(self) -> bool:
-        return SYNTHETIC_SOURCE in (*(s.name for s in self.sources), *self.calibration.sources)
+        calibrated_on = self.calibration.sources if self.calibration else []
+        return SYNTHETIC_SOURCE in (*(source.name for source in self.sources), *calibrated_on)

@@ -1,99 +1,76 @@
 """The predictions table, and the features and heat maps that can be written beside it."""
 
+import base64
 import csv
 import os
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import ExitStack
 from pathlib import Path
 
 import numpy as np
 from PIL import Image
 
-from kit.datasets.patient import NOTHING_KNOWN, Patient
-from kit.errors import KitError
-from kit.files import FORMULA_STARTS, PathLike, as_paths, replacing
-from kit.imaging.discovery import find_files, is_table
+from kit.datasets.inputs import Input
+from kit.files import FORMULA_STARTS, replacing
 from kit.parallel import progress
-from kit.serving.classifier import Classifier, Outcome
+from kit.serving.journal import Entry
+from kit.serving.predictor import Cells, Outcome, Predictor
 
-Row = list[str | float | None]
-
-
-def list_inputs(
-    classifier: Classifier, paths: PathLike | Sequence[PathLike], outputs: Sequence[Path] = ()
-) -> list[tuple[str, Patient]]:
-    """The files that folders hold, that tables list, and that are named themselves.
-
-    `outputs` that an earlier run left inside those folders are not inputs.
-    """
-    own = tuple(os.path.abspath(output) + os.sep for output in outputs)
-    inputs: list[tuple[str, Patient]] = []
-    for path in as_paths(paths):
-        if path.is_file() and is_table(path):
-            # Imported here because a folder of films is read sooner without pandas.
-            from kit.datasets.layouts.own_table import read_inputs
-
-            inputs += read_inputs(
-                path, classifier.labels if classifier.takes_patient_data else None
-            )
-        else:
-            files = find_files(path) if path.is_dir() else [str(path)]
-            inputs += [
-                (file, NOTHING_KNOWN)
-                for file in files
-                if not (os.path.abspath(file) + os.sep).startswith(own)
-            ]
-    return inputs
+_FEATURES = "features"  # In an entry, beside its cells.
 
 
-def columns(labels: Sequence[str]) -> list[str]:
-    return ["path", "status", *(f"p_{label}" for label in labels), "findings"]
+def columns(predictor: Predictor) -> list[str]:
+    return ["path", "status", *predictor.columns]
 
 
-def to_row(outcome: Outcome, label_count: int) -> Row:
-    if outcome.reading is None:
-        return [outcome.path, outcome.status, *[None] * label_count, ""]
-    probabilities = (float(f"{p:.6g}") for p in outcome.reading.probabilities)
-    return [outcome.path, outcome.status, *probabilities, "|".join(outcome.reading.findings)]
-
-
-def write_table(path: Path, labels: Sequence[str], rows: Iterable[Row]) -> None:
+def write_rows(path: Path, names: Sequence[str], rows: Iterable[Cells]) -> None:
     with (
         replacing(path) as partial,
         partial.open("w", newline="", encoding="utf-8", errors="backslashreplace") as file,
     ):
         writer = csv.writer(file)
-        writer.writerow(columns(labels))
-        for name, *rest in rows:
-            # `./=x.png` is the same file, and no formula to a spreadsheet.
-            writer.writerow([f"./{name}" if str(name).startswith(FORMULA_STARTS) else name, *rest])
+        writer.writerow(names)
+        writer.writerows([_as_text(name, row.get(name)) for name in names] for row in rows)
 
 
-def predict_rows(
-    classifier: Classifier,
-    files: Sequence[tuple[str, Patient]],
-    features: Path | None = None,
-    heat_maps: Path | None = None,
-) -> Iterator[Row]:
-    """One row a file. The features file is complete once the last row has been taken."""
-    if not files:
-        raise KitError("found no files to read")
-    first_row = {file: row for row, (file, _) in reversed(list(enumerate(files, start=1)))}
+def predict_entries(
+    predictor: Predictor,
+    inputs: Sequence[Input],
+    with_features: bool,
+    heat_maps: Path | None,
+    first: int,
+) -> Iterator[Entry]:
+    """The row of each input from `first` on."""
+    first_row = {given.path: row for row, given in reversed(list(enumerate(inputs, start=1)))}
 
     def draw(outcome: Outcome) -> None:
         if heat_maps:
             _write_heat_maps(outcome, heat_maps, first_row[outcome.path])
 
-    with ExitStack() as stack:
-        if features:
-            feature_file = stack.enter_context(stack.enter_context(replacing(features)).open("wb"))
-            unread = np.full(classifier.feature_width(), np.nan, "<f4")
-            header = {"descr": "<f4", "fortran_order": False, "shape": (len(files), len(unread))}
-            np.lib.format.write_array_header_1_0(feature_file, header)
-        for outcome in progress(classifier.read_files(files, draw), "Reading", len(files)):
-            if features:
-                feature_file.write((outcome.reading.features if outcome.reading else unread).data)
-            yield to_row(outcome, len(classifier.labels))
+    outcomes = predictor.read_files(inputs, draw, first)
+    for outcome in progress(outcomes, "Reading", len(inputs), first):
+        entry = outcome.row()
+        if with_features and outcome.reading:
+            features = outcome.reading.features.astype("<f4").tobytes()
+            entry[_FEATURES] = base64.b64encode(features).decode()
+        yield entry
+
+
+def write_features(path: Path, entries: Iterable[Entry], count: int) -> None:
+    """A row an entry, NaN where the file was not read."""
+    first = next((entry[_FEATURES] for entry in entries if _FEATURES in entry), "")
+    unread = np.full(len(base64.b64decode(first)) // 4, np.nan, "<f4")
+    with replacing(path) as partial, partial.open("wb") as file:
+        header = {"descr": "<f4", "fortran_order": False, "shape": (count, len(unread))}
+        np.lib.format.write_array_header_1_0(file, header)
+        for entry in entries:
+            file.write(base64.b64decode(entry[_FEATURES]) if _FEATURES in entry else unread.data)
+
+
+def _as_text(column: str, cell: object) -> object:
+    if isinstance(cell, str) and cell.startswith(FORMULA_STARTS):
+        # `./=x.png` is the same file, and no formula to a spreadsheet.
+        return f"./{cell}" if column == "path" else f"'{cell}"
+    return cell
 
 
 def _write_heat_maps(outcome: Outcome, folder: Path, row: int) -> None:

@@ -1,6 +1,7 @@
 """Runs a LiteRT graph, from any number of threads."""
 
 import threading
+from collections.abc import Mapping
 
 import numpy as np
 from ai_edge_litert.interpreter import Interpreter
@@ -17,7 +18,10 @@ class Runner:
 
     def __call__(self, one: np.ndarray) -> dict[str, np.ndarray]:
         """The named outputs for one input, without a batch axis."""
+        return {name: value[0] for name, value in self.batch({INPUT: one[None]}).items()}
+
+    def batch(self, inputs: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
         if not hasattr(self._local, "run"):
             interpreter = Interpreter(model_content=self._graph, num_threads=1)
             self._local.run = interpreter.get_signature_runner()
-        return {name: value[0] for name, value in self._local.run(**{INPUT: one[None]}).items()}
+        return self._local.run(**inputs)

@@ -1,17 +1,47 @@
 """The registry. Each name is a module of this package that defines `SYSTEM`."""
 
 from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from inspect import signature
+from pkgutil import resolve_name
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from kit.errors import KitError
 
 if TYPE_CHECKING:
-    from kit.training.stage import System
+    from kit.training.system import System
 
-NAMES = ("vit8", "chexnet", "vit14")
+
+class _Parts(NamedTuple):
+    """Where a system's Keras-free parts are. They are imported only when they are used."""
+
+    predictor: str  # A `Predictor` class.
+    evaluate: str  # A function like `kit.scoring.evaluation.evaluate_classifier`.
+
+
+_CLASSIFIER = _Parts(
+    "kit.serving.classifier:Classifier", "kit.scoring.evaluation:evaluate_classifier"
+)
+_SYSTEMS = {
+    "vit8": _CLASSIFIER,
+    "chexnet": _CLASSIFIER,
+    "vit14": _CLASSIFIER,
+}
+NAMES = tuple(_SYSTEMS)
 
 
 def find_system(name: str) -> "System[Any]":
+    return import_module(f"kit.systems.{_known(name)}").SYSTEM
+
+
+def use_part(name: str, part: str, *arguments: Any, **options: Any) -> Any:
+    """Call a system's `predictor` or `evaluate`, with the options that the user has set."""
+    function = resolve_name(getattr(_SYSTEMS[_known(name)], part))
+    if unknown := options.keys() - signature(function).parameters.keys():
+        raise KitError(f"{name} has no option --{min(unknown).replace('_', '-')}")
+    return function(*arguments, **options)
+
+
+def _known(name: str) -> str:
     if name not in NAMES:
         raise KitError(f"no system is named {name!r}; choose from {', '.join(NAMES)}")
-    return import_module(f"kit.systems.{name}").SYSTEM
+    return name

@@ -8,8 +8,9 @@ from kit.errors import KitError
 from kit.labels import FINDINGS
 from kit.networks.layers import SoftMaximumPooling
 from kit.training.augment import MILD_VIEWS
+from kit.training.classifier_run import ClassifierRun
 from kit.training.findings import FindingSettings, build_objective, scores_layer
-from kit.training.stage import LAST_LAYER, Network, System, encoder_for
+from kit.training.network import LAST_LAYER, Network, encoder_for
 
 _FAST: dict[str, Any] = {
     "backbone": "densenet121",
@@ -83,6 +84,10 @@ def build_network(settings: FindingSettings, label_count: int) -> Network:
     return Network(encoder, logits, maps, exclusive=False)
 
 
-SYSTEM = System(
-    "chexnet", FindingSettings, PRESETS, False, FINDINGS, build_network, build_objective
-)
+class ChexnetRun(ClassifierRun[FindingSettings]):
+    usual_labels = FINDINGS
+    network = staticmethod(build_network)
+    objective = staticmethod(build_objective)
+
+
+SYSTEM = ChexnetRun.as_system("chexnet", FindingSettings, PRESETS)

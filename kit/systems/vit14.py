@@ -1,5 +1,6 @@
 """Fourteen findings from overlapping patches, the most attended regions, and patient data."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Annotated, Any, Literal
 
@@ -17,8 +18,11 @@ from kit.networks import region_selection
 from kit.networks.layers import SoftMaximumPooling
 from kit.training import findings
 from kit.training.augment import MILD_VIEWS
+from kit.training.classifier_run import ClassifierRun
+from kit.training.network import LAST_LAYER, PATIENT, Network, Objective
+from kit.training.run import Data
 from kit.training.settings import Count, OrNone, Share
-from kit.training.stage import HEAD, LAST_LAYER, PATIENT, Network, Objective, System
+from kit.training.stage import HEAD
 
 
 class Vit14Settings(findings.FindingSettings):
@@ -140,7 +144,7 @@ def build_objective(settings: Vit14Settings, studies: Studies, network: Network)
     if not settings.patch_scores:
         settings = settings.model_copy(update={"box_weight": 0})  # There is no map to teach.
     objective = findings.build_objective(settings, studies, network)
-    if network.patient is None:
+    if network.side is None:
         return objective
     patients, labels = studies.patient_data(), studies.labels
     training = (studies.table["split"] == "train").to_numpy()
@@ -158,13 +162,17 @@ def build_objective(settings: Vit14Settings, studies: Studies, network: Network)
             .vector(labels)
         )
 
-    return replace(objective, patient=patient_vector)
+    return replace(objective, side=lambda picks: np.stack([patient_vector(*p) for p in picks]))
 
 
-def select_rows(settings: Vit14Settings, studies: Studies) -> Studies:
-    return without_earliest_films(studies) if settings.drop_earliest else studies
+class Vit14Run(ClassifierRun[Vit14Settings]):
+    usual_labels = FINDINGS
+    network = staticmethod(build_network)
+    objective = staticmethod(build_objective)
+
+    def load(self, data: Data, where: Sequence[str]) -> Studies:
+        studies = super().load(data, where)
+        return without_earliest_films(studies) if self.settings.drop_earliest else studies
 
 
-SYSTEM = System(
-    "vit14", Vit14Settings, PRESETS, False, FINDINGS, build_network, build_objective, select_rows
-)
+SYSTEM = Vit14Run.as_system("vit14", Vit14Settings, PRESETS)

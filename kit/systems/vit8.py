@@ -10,8 +10,10 @@ from kit.datasets.studies import Studies
 from kit.labels import EIGHT_CLASSES
 from kit.networks.layers import Tensor
 from kit.training.augment import MILD_VIEWS
+from kit.training.classifier_run import ClassifierRun
+from kit.training.network import LAST_LAYER, Network, Objective, encoder_for
 from kit.training.settings import Amount, OrNone, Positive, Settings
-from kit.training.stage import HEAD, LAST_LAYER, Network, Objective, System, encoder_for
+from kit.training.stage import HEAD
 
 
 class Vit8Settings(Settings):
@@ -121,4 +123,11 @@ def _cross_entropy(weighted_truth: Tensor, logits: Tensor) -> Tensor:
     return -ops.sum(weighted_truth * ops.log_softmax(logits), axis=-1)
 
 
-SYSTEM = System("vit8", Vit8Settings, PRESETS, True, EIGHT_CLASSES, build_network, build_objective)
+class Vit8Run(ClassifierRun[Vit8Settings]):
+    exclusive = True
+    usual_labels = EIGHT_CLASSES
+    network = staticmethod(build_network)
+    objective = staticmethod(build_objective)
+
+
+SYSTEM = Vit8Run.as_system("vit8", Vit8Settings, PRESETS)

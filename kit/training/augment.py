@@ -16,21 +16,28 @@ MILD_VIEWS = {
     "contrast": 0.1,
     "flip": False,
 }
-VIEW_SETTINGS = tuple(MILD_VIEWS)
+VIEW_SETTINGS = (*MILD_VIEWS, "elastic")
 
 _LEVELS = np.arange(256) / 255
 _BRIGHTNESS_PER_CONTRAST = 0.3
+_ELASTIC_KNOTS = 5
 
 
 class View(NamedTuple):
     warp: np.ndarray  # 2 × 3, between fractions of the image.
     tones: np.ndarray  # The new value of each grey level.
+    bends: np.ndarray | None = None  # A coarse grid of displacements, in fractions.
 
     def apply(self, square: np.ndarray) -> np.ndarray:
         side = len(square)
         in_pixels = self.warp * (1, 1, side)
         in_pixels[:, 2] += self.warp[:, :2].sum(axis=1) / 2 - 0.5  # OpenCV counts pixel centres.
-        return cv2.LUT(cv2.warpAffine(square, in_pixels, (side, side)), self.tones)
+        square = cv2.warpAffine(square, in_pixels, (side, side))
+        if self.bends is not None:
+            moves = side * cv2.resize(self.bends, (side, side), interpolation=cv2.INTER_CUBIC)
+            places = np.indices((side, side), np.float32).T + moves
+            square = cv2.remap(square, places[..., 0], places[..., 1], cv2.INTER_LINEAR)
+        return cv2.LUT(square, self.tones)
 
     def from_film(self, region: Region) -> np.ndarray:
         """The warp from the original film, of which the prepared image shows `region`."""
@@ -55,4 +62,8 @@ def draw_view(settings: Settings, row: int, number: int) -> View:
         warp[0] = (0, 0, 1) - warp[0]
     tones = (_LEVELS ** np.exp(within(settings.gamma)) - 0.5) * np.exp(within(settings.contrast))
     tones += 0.5 + within(_BRIGHTNESS_PER_CONTRAST * settings.contrast)
-    return View(warp, (tones.clip(0, 1) * 255).round().astype(np.uint8))
+    levels = (tones.clip(0, 1) * 255).round().astype(np.uint8)
+    if not settings.elastic:
+        return View(warp, levels)
+    bends = random.uniform(-1, 1, (_ELASTIC_KNOTS, _ELASTIC_KNOTS, 2)) * settings.elastic
+    return View(warp, levels, bends.astype(np.float32))

@@ -5,16 +5,17 @@ import os
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 import keras
 import numpy as np
 
-import kit.networks.region_selection  # noqa: F401  (registers our layers for the converting process)
 from kit.errors import KitError
+from kit.serving.manifest import Graph
 from kit.serving.runner import INPUT, Runner
+from kit.systems import NAMES, find_system
 
 log = logging.getLogger(__name__)
 
@@ -33,8 +34,9 @@ def export_smallest(
     model: keras.Model,
     run_on_val: Callable[[Runner], np.ndarray],
     difference_from_float: Callable[[np.ndarray], float],
+    precisions: Sequence[str] = PRECISIONS,
 ) -> Exported:
-    for precision in PRECISIONS:
+    for precision in precisions:
         log.info("Exporting as %s", precision)
         content = convert(model, precision)
         logits = run_on_val(Runner(content))
@@ -45,18 +47,33 @@ def export_smallest(
     raise KitError(f"even in float32, the exported graph differs from the model by {difference}")
 
 
+def graph_files(graphs: Mapping[str, Exported]) -> dict[str, bytes]:
+    return {f"{name}.tflite": graph.content for name, graph in graphs.items()}
+
+
+def describe_graphs(graphs: Mapping[str, Exported]) -> dict[str, Graph]:
+    return {
+        name: Graph(file=file, precision=graph.precision, difference_from_float=graph.difference)
+        for file, (name, graph) in zip(graph_files(graphs), graphs.items(), strict=True)
+    }
+
+
 def convert(model: keras.Model, precision: str) -> bytes:
+    """A graph for one input at a time or, if the inputs are named, for their own shapes."""
     if keras.backend.backend() != "tensorflow":
         return _convert_under_tensorflow(model, precision)
     import tensorflow as tf
 
-    one = tf.TensorSpec((1, *model.inputs[0].shape[1:]), tf.float32, INPUT)
+    if isinstance(model.input, dict):
+        specs: object = {n: tf.TensorSpec(x.shape, x.dtype, n) for n, x in model.input.items()}
+    else:
+        specs = tf.TensorSpec((1, *model.inputs[0].shape[1:]), tf.float32, INPUT)
     with tempfile.TemporaryDirectory() as folder:
         # The converter needs no gradients, and tracing them takes most of the time of a save.
         options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
         archive = keras.export.ExportArchive()
         archive.track(model)
-        archive.add_endpoint("serving_default", lambda x: model(x), [one])
+        archive.add_endpoint("serving_default", lambda x: model(x), [specs])
         archive.write_out(folder, options, verbose=False)
         converter = tf.lite.TFLiteConverter.from_saved_model(folder)
         if precision != "float32":
@@ -81,4 +98,6 @@ def _convert_under_tensorflow(model: keras.Model, precision: str) -> bytes:
 
 
 if __name__ == "__main__":
+    for name in NAMES:  # Importing a system registers its layers.
+        find_system(name)
     Path(sys.argv[3]).write_bytes(convert(keras.saving.load_model(sys.argv[1]), sys.argv[2]))

@@ -9,8 +9,8 @@ from keras import layers, ops
 
 from kit.datasets.studies import Box, Studies
 from kit.networks.layers import Tensor
+from kit.training.network import Network, Objective
 from kit.training.settings import Amount, Settings
-from kit.training.stage import Network, Objective
 
 START_LOGIT = math.log(0.07 / 0.93)
 

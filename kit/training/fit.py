@@ -13,7 +13,8 @@ from kit.errors import KitError
 from kit.parallel import progress
 from kit.training import checkpoint, schedule
 from kit.training.learner import Learner
-from kit.training.settings import Settings
+from kit.training.settings import FitSettings
+from kit.training.stage import Stage
 
 log = logging.getLogger(__name__)
 
@@ -27,12 +28,13 @@ _SWEEP_SMOOTHING, _SWEEP_DIVERGED = 0.1, 4
 class _Progress:
     step: int = 0
     epoch_loss: float = 0.0
+    seconds: float = 0.0  # Spent on this stage, over all the attempts.
     history: list[dict[str, float]] = field(default_factory=list)
 
 
-def fit(learner: Learner, settings: Settings, folder: Path) -> pd.DataFrame:
+def fit(stage: Stage, settings: FitSettings, folder: Path) -> pd.DataFrame:
     """Train, or carry on from the checkpoint in `folder`. Ends with the weights to keep."""
-    last, done = folder / "last.safetensors", _Progress()
+    learner, last, done = Learner(stage, settings), folder / "last.safetensors", _Progress()
 
     def kept_files() -> list[Path]:
         epochs = schedule.kept_epochs(settings, done.history)
@@ -41,10 +43,10 @@ def fit(learner: Learner, settings: Settings, folder: Path) -> pd.DataFrame:
     if last.exists():
         done = _Progress(**checkpoint.restore(last, learner.state))
         log.info("Resuming at step %d", done.step)
-    per_epoch = learner.pipeline.steps_per_epoch
+    per_epoch = learner.steps_per_epoch
     total, saved_at = settings.epochs * per_epoch, time.monotonic()
-    batches = learner.pipeline.training_batches(done.step)
-    for batch in progress(batches, "Training", total, done.step, unit="step"):
+    began = saved_at - done.seconds
+    for batch in progress(learner.batches(done.step), "Training", total, done.step, unit="step"):
         if schedule.is_finished(settings, done.history):
             break
         rate = schedule.learning_rate(settings, done.history, done.step / total)
@@ -53,38 +55,40 @@ def fit(learner: Learner, settings: Settings, folder: Path) -> pd.DataFrame:
             raise KitError(f"the loss is {loss} at step {done.step}; lower learning_rate")
         done.step += 1
         done.epoch_loss += loss / per_epoch
-        if done.step % per_epoch == 0:
-            _end_epoch(learner, done, rate)
+        done.seconds = time.monotonic() - began
+        ends_epoch = done.step % per_epoch == 0
+        if ends_epoch:
+            _end_epoch(stage, done, rate)
             if len(done.history) - 1 in schedule.kept_epochs(settings, done.history):
                 checkpoint.save(kept_files()[-1], learner.weights, {})
-            checkpoint.save(last, learner.state, asdict(done))
-            for stale in set(folder.glob("epoch-*")) - set(kept_files()):
-                stale.unlink()
-        elif time.monotonic() - saved_at > CHECKPOINT_SECONDS:
+        if ends_epoch or time.monotonic() - saved_at > CHECKPOINT_SECONDS:
             checkpoint.save(last, learner.state, asdict(done))
             saved_at = time.monotonic()
+            for stale in set(folder.glob("epoch-*")) - set(kept_files()):
+                stale.unlink()
     checkpoint.restore_mean(kept_files(), learner.weights)
     kept = schedule.kept_epochs(settings, done.history)
     if len(kept) > 1:
-        log.info("The mean of the last %d epochs: %s", len(kept), _listed(learner.validate()))
+        log.info("The mean of the last %d epochs: %s", len(kept), _listed(stage.validate()))
     return pd.DataFrame(done.history).assign(kept=lambda history: history.index.isin(kept))
 
 
-def _end_epoch(learner: Learner, done: _Progress, rate: float) -> None:
-    scores = {"loss": done.epoch_loss, **learner.validate()}
-    done.history.append({"epoch": len(done.history) + 1, "learning_rate": rate, **scores})
+def _end_epoch(stage: Stage, done: _Progress, rate: float) -> None:
+    scores = {"loss": done.epoch_loss, **stage.validate()}
+    epoch = len(done.history) + 1
+    done.history.append({"epoch": epoch, "learning_rate": rate, **scores, "seconds": done.seconds})
     done.epoch_loss = 0.0
-    log.info("Epoch %d: %s", len(done.history), _listed(scores))
+    log.info("Epoch %d: %s", epoch, _listed(scores))
 
 
 def _listed(scores: dict[str, float]) -> str:
     return ", ".join(f"{name} {value:.3f}" for name, value in scores.items())
 
 
-def sweep_learning_rate(learner: Learner) -> pd.DataFrame:
+def sweep_learning_rate(stage: Stage, settings: FitSettings) -> pd.DataFrame:
     """The loss as the rate grows from a to b by a(b/a)^t, until it diverges."""
-    rates = np.geomspace(_SWEEP_FROM, _SWEEP_TO, _SWEEP_STEPS)
-    steps = zip(rates, learner.pipeline.training_batches(0), strict=False)
+    learner, rates = Learner(stage, settings), np.geomspace(_SWEEP_FROM, _SWEEP_TO, _SWEEP_STEPS)
+    steps = zip(rates, learner.batches(0), strict=False)
     losses: list[float] = []
     for rate, batch in progress(steps, "Sweep", len(rates), unit="step"):
         losses.append(learner.step(batch, float(rate)))

@@ -13,7 +13,8 @@ import pandas as pd
 from kit.errors import KitError
 from kit.files import PathLike, as_paths
 from kit.scoring.comparison import paired_table, write_comparison
-from kit.scoring.evaluation import PREDICTIONS_FILE
+from kit.scoring.results import PREDICTIONS_FILE
+from kit.systems import find_system
 from kit.training.run import Run
 
 log = logging.getLogger(__name__)
@@ -37,11 +38,12 @@ def run_grid(
     where: Sequence[str],
     out: Path,
 ) -> pd.DataFrame:
+    found = find_system(system)
     data = [path.resolve() for path in as_paths(data)]  # So that any folder can resume it.
     # Every run is set up before any trains, so that a bad setting stops the grid at once.
-    runs: dict[str, Run] = {}
+    runs: dict[str, Run[Any]] = {}
     for change in changes:
-        run = Run(system, data, preset, {**settings, **change}, None, where, runs=out)
+        run = found.run(found, data, preset, {**settings, **change}, None, where, runs=out)
         if all(run.folder != other.folder for other in runs.values()):
             runs[" ".join(f"{key}={value}" for key, value in change.items()) or BASE] = run
     studies = runs[BASE].given

@@ -5,16 +5,15 @@ from typing import Any
 
 import keras
 
-from kit.networks.backbones import find_backbone
 from kit.networks.layers import Tensor
-from kit.training.settings import Settings
+from kit.training.settings import FitSettings
 from kit.training.stage import HEAD
 
 _SGD_MOMENTUM = 0.9
 
 
-def make_optimizer(settings: Settings) -> keras.Optimizer:
-    factors = {HEAD: settings.head_rate_factor, **find_backbone(settings.backbone).rate_factors}
+def make_optimizer(settings: FitSettings, rate_factors: Mapping[str, float]) -> keras.Optimizer:
+    factors = {HEAD: settings.head_rate_factor, **rate_factors}
     if settings.optimizer == "sgd":
         return LayerwiseSgd(factors, momentum=_SGD_MOMENTUM, global_clipnorm=settings.gradient_clip)
     return LayerwiseAdam(factors, global_clipnorm=settings.gradient_clip)

@@ -1,38 +1,32 @@
 """A trained network → a calibrated bundle."""
 
-import platform
 from collections.abc import Mapping
 from dataclasses import dataclass
-from importlib.metadata import version
 from pathlib import Path
-from typing import Any
 
 import keras
 import numpy as np
 import safetensors.numpy
 
-import kit
-from kit.datasets.credits import credit
-from kit.datasets.studies import SPLITS, Studies
-from kit.networks.layers import named_weights
+from kit.datasets.studies import Studies
 from kit.parallel import ordered_map, progress
 from kit.serving.bundle import MAIN_GRAPH, PATIENT_GRAPH, WEIGHTS_FILE, Bundle, write_bundle
 from kit.serving.calls import LabelRule, activate, calibrated
-from kit.serving.manifest import Calibration, Graph, Manifest, Origin, Source
+from kit.serving.manifest import Calibration, Manifest, Origin
 from kit.serving.runner import Runner
 from kit.training import weights
 from kit.training.calibration import fit_rules
-from kit.training.export import Exported, export_smallest
+from kit.training.export import Exported, describe_graphs, export_smallest, graph_files
 from kit.training.films import PreparedFilms
+from kit.training.network import Network
 from kit.training.pipeline import FORWARD_BATCH
-from kit.training.precision import dtype_policy
+from kit.training.provenance import describe_sources, versions
 from kit.training.settings import Settings
-from kit.training.stage import Network, System
 
 
 @dataclass(frozen=True)
 class Trained:
-    system: System[Any]
+    system: str
     preset: str
     settings: Settings
     origin: Origin
@@ -47,16 +41,15 @@ def package(
     prevalence: Mapping[str, float],
     folder: Path,
 ) -> Bundle:
-    settings, val = trained.settings, studies.in_split("val")
-    network = _in_float32(trained, len(studies.labels))
+    settings, network, val = trained.settings, trained.network, studies.in_split("val")
     exported, rules = _export(network, settings, val, films, studies.rows_in("val"), prevalence)
     graphs = {MAIN_GRAPH: exported}
-    if network.patient is not None:
-        graphs[PATIENT_GRAPH] = _export_patient(network.patient, val, exported.logits)
-    files = {f"{name}.tflite": graph.content for name, graph in graphs.items()}
+    if network.side is not None:
+        graphs[PATIENT_GRAPH] = _export_patient(network.side, val, exported.logits)
+    files = graph_files(graphs)
     files[WEIGHTS_FILE] = safetensors.numpy.save(weights.to_store(network, trained.origin))
     manifest = Manifest(
-        system=trained.system.name,
+        system=trained.system,
         preset=trained.preset,
         settings=settings.without_paths(),
         exclusive=studies.exclusive,
@@ -68,27 +61,13 @@ def package(
             specificity=settings.specificity,
             sensitivity=settings.sensitivity,
         ),
-        graphs={
-            name: Graph(
-                file=f"{name}.tflite", precision=g.precision, difference_from_float=g.difference
-            )
-            for name, g in graphs.items()
-        },
+        graphs=describe_graphs(graphs),
         origin=trained.origin,
         teachers=trained.teachers,
-        sources=[_describe_source(studies, name) for name in studies.sources],
-        versions=_versions(),
+        sources=describe_sources(studies),
+        versions=versions(),
     )
     return write_bundle(folder, manifest, files)
-
-
-def _in_float32(trained: Trained, label_count: int) -> Network:
-    with dtype_policy("float32"):
-        network = trained.system.network(trained.settings, label_count)
-    weights.assign(network.model(), named_weights(trained.network.model()))
-    if trained.settings.epochs:
-        network.freeze(trained.settings.trained_blocks)
-    return network
 
 
 def _export(
@@ -134,20 +113,3 @@ def _export_patient(patient: keras.Model, val: Studies, image_logits: np.ndarray
         lambda run: np.array([run(vector)["logits"] for vector in vectors]),
         lambda logits: float(np.abs(activate(image_logits + logits, False) - reference).mean()),
     )
-
-
-def _describe_source(studies: Studies, name: str) -> Source:
-    source = studies.select(studies.table["source"] == name)
-    positives = (source.in_split("train", "val").truth == 1).sum()
-    return Source(
-        name=name,
-        terms=credit(name),
-        films={split: len(source.in_split(split)) for split in SPLITS},
-        positives={str(label): int(count) for label, count in positives.items() if count},
-    )
-
-
-def _versions() -> dict[str, str]:
-    libraries = ("keras", keras.backend.backend(), "ai-edge-litert", "numpy")
-    own = {"cxr-kit": kit.__version__, "python": platform.python_version()}
-    return own | {name: version(name) for name in libraries}

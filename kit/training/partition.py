@@ -8,14 +8,14 @@ from kit.datasets.splits import assign_splits
 from kit.datasets.studies import Studies
 from kit.errors import KitError
 from kit.labels import in_usual_order
-from kit.training.settings import Settings
+from kit.training.settings import RunSettings
 
 log = logging.getLogger(__name__)
 
 UNUSED = "unused"
 
 
-def partition(listed: Studies, settings: Settings, usual_labels: tuple[str, ...]) -> Studies:
+def partition(listed: Studies, settings: RunSettings, usual_labels: tuple[str, ...]) -> Studies:
     """The same rows, each usable one with a split, and the labels that can be learned."""
     studies = assign_splits(listed.usable(), settings.val_share, settings.test_share, settings.seed)
     splits = np.array(studies.table["split"])
@@ -36,7 +36,7 @@ def _beyond_limit(studies: Studies, limit: int, seed: int) -> np.ndarray:
     return rows[limit:]
 
 
-def _labels_to_learn(studies: Studies, settings: Settings, usual: tuple[str, ...]) -> list[str]:
+def _labels_to_learn(studies: Studies, settings: RunSettings, usual: tuple[str, ...]) -> list[str]:
     truth = studies.in_split("train").truth
     learnable = {label for label in truth if (truth[label] == 1).any()}
     if not studies.exclusive:

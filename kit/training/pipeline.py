@@ -1,14 +1,10 @@
-"""Which views of which films make each batch, and the frozen layers' outputs for them.
-
-A batch depends only on the seed and its step, so any process can make any part of any batch.
-"""
+"""Which views of which films make each batch, and the frozen layers' outputs for them."""
 
 import hashlib
 import logging
-import math
 import shutil
-from collections.abc import Iterator
-from itertools import count, islice
+from functools import partial
+from itertools import islice
 from pathlib import Path
 
 import keras
@@ -16,25 +12,32 @@ import numpy as np
 
 from kit.files import fingerprint, sha256
 from kit.imaging.preprocess import to_input
+from kit.networks.backbones import find_backbone
 from kit.parallel import ordered_map, progress
 from kit.training.array_file import ArrayFile
 from kit.training.augment import VIEW_SETTINGS, View, draw_view
 from kit.training.films import PreparedFilms
+from kit.training.network import Network, Objective
 from kit.training.settings import Settings
-from kit.training.stage import Objective
+from kit.training.stage import (
+    Batch,
+    Picks,
+    Stage,
+    first_draws,
+    in_batches,
+    steps_per_epoch,
+    training_picks,
+)
 from kit.training.teachers import Distiller
+from kit.training.validation import score_batches
 
 log = logging.getLogger(__name__)
-
-Batch = tuple[np.ndarray | list[np.ndarray], dict[str, np.ndarray]]
 
 FORWARD_BATCH = 8  # Small enough for the activations to stay in a CPU's cache.
 _DISK_SHARE = 0.5
 
 
 class Pipeline:
-    """Makes batches from picks: lines of a row number and how often it was drawn before."""
-
     def __init__(
         self,
         films: PreparedFilms,
@@ -44,25 +47,41 @@ class Pipeline:
         distiller: Distiller | None,
     ) -> None:
         self.films, self.objective, self.settings = films, objective, settings
-        self.val_picks = np.c_[val_rows, np.zeros_like(val_rows)]
-        drawn = len(objective.epoch_rows(np.random.default_rng(0)))
-        self.steps_per_epoch = math.ceil(drawn / settings.batch_size)
+        self.val_picks = first_draws(val_rows)
         self.distiller = distiller
         self._opinions: dict[tuple[int, int], np.ndarray] = {}
         self.cache: ArrayFile | None = None
         self._first_slot = np.zeros(0, int)
 
-    def training_batches(self, first_step: int) -> Iterator[Batch]:
-        return ordered_map(self._training_batch, islice(self._training_picks(), first_step, None))
+    def stage(self, network: Network, cache_folder: Path | None) -> Stage:
+        settings, losses = self.settings, self.objective.losses
+        network.freeze(settings.trained_blocks)
+        image, frozen_end = network.encoder.image, network.frozen_output(settings.trained_blocks)
+        if cache_folder and settings.cached_views and frozen_end is not image:
+            self._cache_activations(keras.Model(image, frozen_end), cache_folder)
+        top = network.model(frozen_end, list(losses))
+        model = network.model(image, list(losses)) if self.cache is None else top
+        return Stage(
+            model,
+            losses,
+            self.objective.epoch_rows,
+            self._training_batch,
+            partial(self._validate, model, network.exclusive),
+            trained=top,
+            rate_factors=find_backbone(settings.backbone).rate_factors,
+        )
 
-    def validation_batches(self) -> Iterator[Batch]:
-        return ordered_map(self._batch, _in_batches(self.val_picks))
+    def _validate(self, model: keras.Model, exclusive: bool) -> dict[str, float]:
+        batches = ordered_map(self._batch, in_batches(self.val_picks, FORWARD_BATCH))
+        return score_batches(model, batches, self.objective.losses["logits"], exclusive)
 
-    def cache_activations(self, frozen: keras.Model, folder: Path) -> None:
+    def _cache_activations(self, frozen: keras.Model, folder: Path) -> None:
         """From here on, batches hold `frozen`'s outputs instead of images, if the disk has room."""
         view_counts = np.zeros(len(self.films.positions), int)
         view_counts[self.val_picks[:, 0]] = 1
-        for picks in islice(self._training_picks(), self.settings.epochs * self.steps_per_epoch):
+        schedule = self.objective.epoch_rows, self.settings
+        steps = self.settings.epochs * steps_per_epoch(*schedule)
+        for picks in islice(training_picks(*schedule), steps):
             np.maximum.at(view_counts, picks[:, 0], self._views(picks) + 1)
         first_slot = view_counts.cumsum() - view_counts
         rows = np.arange(len(view_counts)).repeat(view_counts)
@@ -80,7 +99,7 @@ class Pipeline:
             )
             path.unlink()
             return
-        batches = _in_batches(wanted[done:])
+        batches = in_batches(wanted[done:], FORWARD_BATCH)
         images = ordered_map(self._images, batches)
         for batch in progress(images, "Frozen layers", len(batches), unit="batch"):
             cache.write(len(cache), frozen.predict_on_batch(batch))
@@ -95,34 +114,22 @@ class Pipeline:
         output = frozen.output.shape, frozen.output.dtype
         return fingerprint(digest.hexdigest(), sha256(self.films.file.path), views, output)
 
-    def _views(self, picks: np.ndarray) -> np.ndarray:
+    def _views(self, picks: Picks) -> np.ndarray:
         limit = self.settings.cached_views
         return picks[:, 1] % limit if limit else picks[:, 1]
 
-    def _draw_views(self, picks: np.ndarray) -> list[View]:
+    def _draw_views(self, picks: Picks) -> list[View]:
         pairs = zip(picks[:, 0], self._views(picks), strict=True)
         return [draw_view(self.settings, row, number) for row, number in pairs]
 
-    def _training_picks(self) -> Iterator[np.ndarray]:
-        settings, times_drawn = self.settings, np.zeros(len(self.films.positions), int)
-        for epoch in count():
-            random = np.random.default_rng([settings.seed, epoch])
-            order = random.permutation(self.objective.epoch_rows(random))
-            for rows in np.resize(order, (self.steps_per_epoch, settings.batch_size)):
-                picks = np.c_[rows, rows]
-                for pick in picks:
-                    pick[1] = times_drawn[pick[0]]
-                    times_drawn[pick[0]] += 1
-                yield picks
-
-    def _squares(self, picks: np.ndarray) -> np.ndarray:
+    def _squares(self, picks: Picks) -> np.ndarray:
         pairs = zip(self._draw_views(picks), self.films.read(picks[:, 0]), strict=True)
         return np.stack([view.apply(square) for view, square in pairs])
 
-    def _images(self, picks: np.ndarray) -> np.ndarray:
+    def _images(self, picks: Picks) -> np.ndarray:
         return to_input(self._squares(picks))
 
-    def _training_batch(self, picks: np.ndarray) -> Batch:
+    def _training_batch(self, picks: Picks) -> Batch:
         inputs, targets = self._batch(picks)
         if self.distiller:
             # Only a limited set of views comes round again.
@@ -135,8 +142,8 @@ class Pipeline:
             targets["logits"] = self.distiller.blend(targets["logits"], opinions)
         return inputs, targets
 
-    def _batch(self, picks: np.ndarray) -> Batch:
-        rows, patient = picks[:, 0], self.objective.patient
+    def _batch(self, picks: Picks) -> Batch:
+        rows, side = picks[:, 0], self.objective.side
         if self.cache is None:
             images = self._images(picks)
         else:
@@ -145,9 +152,5 @@ class Pipeline:
             self.objective.targets(row, view.from_film(self.films.regions[row]))
             for row, view in zip(rows, self._draw_views(picks), strict=True)
         ]
-        inputs = [images, np.stack([patient(*pick) for pick in picks])] if patient else images
+        inputs = [images, side(picks)] if side else images
         return inputs, {name: np.stack([t[name] for t in targets]) for name in targets[0]}
-
-
-def _in_batches(picks: np.ndarray) -> list[np.ndarray]:
-    return [picks[at : at + FORWARD_BATCH] for at in range(0, len(picks), FORWARD_BATCH)]

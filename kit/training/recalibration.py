@@ -11,7 +11,8 @@ from kit.datasets.splits import stop_on_leaks
 from kit.datasets.studies import Studies
 from kit.datasets.survey import count_unreadable
 from kit.errors import KitError
-from kit.scoring.evaluation import evaluate_studies, record_in_bundle
+from kit.scoring.evaluation import evaluate_studies
+from kit.scoring.results import record_in_bundle
 from kit.scoring.scored import Scored, score
 from kit.serving.bundle import MANIFEST_FILE, Bundle, write_bundle
 from kit.serving.classifier import Classifier

@@ -23,7 +23,16 @@ def data_fingerprint(studies: Studies) -> str:
     present = table.loc[table["left_out"] == "", "path"]
     files = [(os.path.realpath(p), (s := os.stat(p)).st_size, s.st_mtime_ns) for p in present]
     facts = table[
-        ["patient_id", "study_id", "source", "split", "left_out", "boxes", *Patient._fields]
+        [
+            "patient_id",
+            "study_id",
+            "source",
+            "split",
+            "left_out",
+            "boxes",
+            "report",
+            *Patient._fields,
+        ]
     ].astype(str)
     rows = pd.util.hash_pandas_object(pd.concat([facts, studies.truth], axis=1))
     return fingerprint(files, studies.labels, rows.tolist())

@@ -6,7 +6,7 @@ Each is a function of the history alone, so a resumed run needs no other state.
 import math
 from collections.abc import Mapping, Sequence
 
-from kit.training.settings import Settings
+from kit.training.settings import FitSettings
 
 History = Sequence[Mapping[str, float]]
 
@@ -15,9 +15,11 @@ _WARM_UP_START = 0.05
 _PLATEAU_MIN_GAIN = 1e-4
 
 
-def learning_rate(settings: Settings, history: History, share_done: float) -> float:
+def learning_rate(settings: FitSettings, history: History, share_done: float) -> float:
     if settings.schedule == "plateau":
         return _after_plateaus(settings, history)
+    if settings.schedule == "restarts":
+        return _with_restarts(settings, share_done * settings.epochs)
     if share_done < _WARM_UP_SHARE:
         factor = _WARM_UP_START + (1 - _WARM_UP_START) * share_done / _WARM_UP_SHARE
     else:
@@ -25,14 +27,14 @@ def learning_rate(settings: Settings, history: History, share_done: float) -> fl
     return settings.learning_rate * factor
 
 
-def kept_epochs(settings: Settings, history: History) -> list[int]:
+def kept_epochs(settings: FitSettings, history: History) -> list[int]:
     """The positions in `history` of the epochs whose weights are to be averaged and kept."""
     if settings.keep == "last":
         return list(range(len(history)))[-settings.average_epochs :]
     return [len(history) - 1 - _epochs_since_best(history, settings.keep)]
 
 
-def is_finished(settings: Settings, history: History) -> bool:
+def is_finished(settings: FitSettings, history: History) -> bool:
     if len(history) >= settings.epochs:
         return True
     if settings.stop_patience is None or not history:
@@ -46,7 +48,16 @@ def _epochs_since_best(history: History, measure: str) -> int:
     return len(values) - 1 - values.index(max(values))
 
 
-def _after_plateaus(settings: Settings, history: History) -> float:
+def _with_restarts(settings: FitSettings, epoch: float) -> float:
+    """Cosine cycles, each twice as long as the last and with a tenth of its peak."""
+    length, peak = settings.first_cycle, settings.learning_rate
+    while epoch >= length:
+        epoch, length, peak = epoch - length, 2 * length, peak / 10
+    floor = min(settings.min_learning_rate, peak)
+    return floor + (peak - floor) * (1 + math.cos(math.pi * epoch / length)) / 2
+
+
+def _after_plateaus(settings: FitSettings, history: History) -> float:
     rate, best, waited = settings.learning_rate, math.inf, 0
     for epoch in history:
         if epoch["val_loss"] < best - _PLATEAU_MIN_GAIN:

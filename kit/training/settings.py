@@ -1,7 +1,7 @@
 """The settings that every system shares. `docs/training.md` describes each."""
 
 from collections.abc import Mapping
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
@@ -27,56 +27,29 @@ Positive = Annotated[float, Field(gt=0)]
 Amount = Annotated[float, Field(ge=0)]
 
 
-class Settings(BaseModel):
+class FitSettings(BaseModel):
+    """How one stage is fitted."""
+
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+    # A bundle names what these point to by checksum.
+    PATHS: ClassVar[set[str]] = {"weights", "teachers", "text_weights", "encoder", "reports"}
 
-    labels: Annotated[list[str], BeforeValidator(_label_list)] = []
-    uncertain: Uncertain = "mask"
-    val_share: Annotated[float, Field(gt=0, lt=0.5)] = 0.15
-    test_share: Annotated[float, Field(ge=0, lt=0.5)] = 0.2
-    max_train_films: Annotated[Annotated[int, Field(ge=1)] | None, OrNone] = None
-    phantoms: Annotated[int, Field(ge=24)] = 400
     seed: Count = 0
-
-    size: Annotated[int, Field(ge=32, le=2048)] = 224
-    trim_borders: bool = False
-    clahe_clip: Amount = 0.0
-    clahe_tiles: Annotated[int, Field(ge=1)] = 8
-
-    rotation: Amount = 10.0
-    zoom: Share = 0.12
-    shift: Share = 0.06
-    gamma: Amount = 0.3
-    contrast: Amount = 0.2
-    flip: bool = True
-
-    backbone: str
-    weights: str = ""
-    teachers: str = ""
-    teacher_weight: Annotated[float, Field(ge=0, le=1)] = 0.8
-    trained_blocks: Annotated[Count | None, OrNone] = None
-    cached_views: Count = 0
-    patch_dropout: Share = 0.0
-    dropout: Share = 0.0
     precision: Literal["auto", "float32", "mixed_bfloat16", "mixed_float16"] = "auto"
-
     epochs: Count
     batch_size: Annotated[int, Field(ge=1)] = 16
     optimizer: Literal["adam", "sgd"] = "adam"
     learning_rate: Positive
     head_rate_factor: Positive = 1.0
     gradient_clip: Annotated[Positive | None, OrNone] = None
-    schedule: Literal["cosine", "plateau"] = "cosine"
+    schedule: Literal["cosine", "plateau", "restarts"] = "cosine"
+    first_cycle: Annotated[int, Field(ge=1)] = 50
     plateau_factor: Share = 0.2
     plateau_patience: Count = 3
     min_learning_rate: Amount = 1e-7
     stop_patience: Annotated[Count | None, OrNone] = None
     keep: Literal["last", "val_accuracy", "val_auroc", "val_loss"] = "last"
     average_epochs: Annotated[int, Field(ge=1)] = 1
-
-    prevalence: str = "data"
-    specificity: Annotated[float, Field(gt=0, le=1)] = 0.95
-    sensitivity: Annotated[float, Field(gt=0, le=1)] = 0.90
 
     @classmethod
     def checked(cls, values: Mapping[str, Any]) -> Self:
@@ -91,8 +64,51 @@ class Settings(BaseModel):
             raise KitError(f"{name}={problem['input']}: {problem['msg'].lower()}") from None
 
     def without_paths(self) -> dict[str, Any]:
-        """What a bundle may store. It names starting weights and teachers by checksum."""
-        return self.model_dump(exclude={"weights", "teachers"})
+        """What a bundle may store."""
+        return self.model_dump(exclude=self.PATHS)
+
+
+class RunSettings(FitSettings):
+    """What every system has."""
+
+    labels: Annotated[list[str], BeforeValidator(_label_list)] = []
+    uncertain: Uncertain = "mask"
+    val_share: Annotated[float, Field(gt=0, lt=0.5)] = 0.15
+    test_share: Annotated[float, Field(ge=0, lt=0.5)] = 0.2
+    max_train_films: Annotated[Annotated[int, Field(ge=1)] | None, OrNone] = None
+    phantoms: Annotated[int, Field(ge=24)] = 400
+
+
+class Settings(RunSettings):
+    """Of the systems that train an image network."""
+
+    size: Annotated[int, Field(ge=32, le=2048)] = 224
+    trim_borders: bool = False
+    equalise: bool = False
+    invert: bool = False
+    clahe_clip: Amount = 0.0
+    clahe_tiles: Annotated[int, Field(ge=1)] = 8
+
+    rotation: Amount = 10.0
+    zoom: Share = 0.12
+    shift: Share = 0.06
+    gamma: Amount = 0.3
+    contrast: Amount = 0.2
+    flip: bool = True
+    elastic: Share = 0.0
+
+    backbone: str
+    weights: str = ""
+    teachers: str = ""
+    teacher_weight: Annotated[float, Field(ge=0, le=1)] = 0.8
+    trained_blocks: Annotated[Count | None, OrNone] = None
+    cached_views: Count = 0
+    patch_dropout: Share = 0.0
+    dropout: Share = 0.0
+
+    prevalence: str = "data"
+    specificity: Annotated[float, Field(gt=0, le=1)] = 0.95
+    sensitivity: Annotated[float, Field(gt=0, le=1)] = 0.90
 
     def preprocessing(self) -> Preprocessing:
         return Preprocessing(**self.model_dump(include=set(Preprocessing.model_fields)))

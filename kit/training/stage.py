@@ -1,110 +1,60 @@
-"""What a system hands to the shared fit path."""
+"""What a system hands to the shared fit path.
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any, Generic, TypeVar
+A batch depends only on the seed and its step, so any process can make any part of any batch.
+"""
+
+import math
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from itertools import count
+from typing import Any
 
 import keras
 import numpy as np
 
-from kit.datasets.studies import Studies
-from kit.errors import KitError
-from kit.networks.backbones import Encoder, EncoderOptions, build_encoder
-from kit.networks.layers import ChannelAffine, Tensor
-from kit.serving.calls import LabelRule
-from kit.training.settings import Settings
+from kit.networks.layers import Tensor
+from kit.training.settings import FitSettings
 
 HEAD = "head"  # Layers whose names start so are new, not pretrained.
-LAST_LAYER = "head_scores"
-PATIENT = "patient"
 
-SystemSettings = TypeVar("SystemSettings", bound=Settings)
-
-
-@dataclass(frozen=True)
-class Network:
-    encoder: Encoder
-    logits: Tensor
-    maps: Tensor  # Rows × columns × labels, or × 1 for a map that all labels share.
-    exclusive: bool
-    selected: Tensor | None = None  # The regions that it chose to look at.
-    patient: keras.Model | None = None  # A patient vector → what to add to the logits.
-
-    def model(
-        self, start: Tensor | None = None, outputs: Sequence[str] = ("logits", "maps")
-    ) -> keras.Model:
-        """From the image, or from `start` inside the encoder, and any patient vector."""
-        inputs = [self.encoder.image if start is None else start]
-        tensors = {"logits": self.logits, "maps": self.maps}
-        if self.patient is not None:
-            inputs.append(self.patient.inputs[0])
-            tensors["logits"] = self.logits + self.patient.outputs[0]
-        return keras.Model(
-            inputs if len(inputs) > 1 else inputs[0], {name: tensors[name] for name in outputs}
-        )
-
-    def served_model(self) -> keras.Model:
-        """All that is served from the image alone."""
-        outputs = {"logits": self.logits, "maps": self.maps, "features": self.encoder.features}
-        if self.selected is not None:
-            outputs["selected"] = self.selected
-        return keras.Model(self.encoder.image, outputs)
-
-    def probability_model(self, rules: Sequence[LabelRule] = ()) -> keras.Model:
-        """Gives probabilities, calibrated by `rules` if they are given."""
-        model = self.model()
-        logits = model.output["logits"]
-        if rules:
-            calibration = ChannelAffine(name="calibration", trainable=False, dtype="float32")
-            logits = calibration(logits)
-            calibration.set_weights(list(np.transpose([(r.scale, r.bias) for r in rules])))
-        activation = "softmax" if self.exclusive else "sigmoid"
-        probabilities = keras.layers.Activation(activation, dtype="float32")(logits)
-        return keras.Model(model.input, probabilities)
-
-    def frozen_output(self, trained_blocks: int | None) -> Tensor:
-        """Where the frozen part ends and the part that trains begins."""
-        blocks = self.encoder.blocks
-        if trained_blocks is None or trained_blocks >= len(blocks):
-            return self.encoder.image
-        return blocks[-1 - trained_blocks]
-
-    def freeze(self, trained_blocks: int | None) -> None:
-        end = self.frozen_output(trained_blocks)
-        if end is not self.encoder.image:
-            keras.Model(self.encoder.image, end).trainable = False
+Picks = np.ndarray  # A line an example: its row, and how often that row was drawn before.
+Batch = tuple[Any, dict[str, np.ndarray]]  # The model's inputs, and each loss's target.
+EpochRows = Callable[[np.random.Generator], np.ndarray]  # As many in every epoch.
 
 
 @dataclass(frozen=True)
-class Objective:
-    """What a network is fitted to."""
-
-    losses: Mapping[str, Callable[[Tensor, Tensor], Tensor]]  # By the network's output.
-    # A row, and the matrix from film to augmented image (both in fractions) → each loss's target.
-    targets: Callable[[int, np.ndarray], dict[str, np.ndarray]]
-    epoch_rows: Callable[[np.random.Generator], np.ndarray]  # As many in every epoch.
-    # A row, and how often it has been drawn before → its patient vector.
-    patient: Callable[[int, int], np.ndarray] | None = None
-
-
-@dataclass(frozen=True)
-class System(Generic[SystemSettings]):
-    name: str
-    settings: type[SystemSettings]
-    presets: Mapping[str, Mapping[str, Any]]
-    exclusive: bool  # One class a film, as opposed to any number of findings.
-    usual_labels: tuple[str, ...]
-    network: Callable[[SystemSettings, int], Network]
-    objective: Callable[[SystemSettings, Studies, Network], Objective]
-    select_rows: Callable[[SystemSettings, Studies], Studies] = lambda _, studies: studies
-
-    def configure(self, preset: str, changes: Mapping[str, Any] | None = None) -> SystemSettings:
-        if preset not in self.presets:
-            known = ", ".join(self.presets)
-            raise KitError(f"{self.name} has no preset {preset!r}; choose from {known}")
-        return self.settings.checked({**self.presets[preset], **(changes or {})})
+class Stage:
+    model: keras.Model  # Its outputs are named.
+    losses: Mapping[str, Callable[[Tensor, Tensor], Tensor]]  # By output; a value an example.
+    epoch_rows: EpochRows
+    batch: Callable[[Picks], Batch]
+    validate: Callable[[], dict[str, float]]  # `val_loss`, and any others named `val_…`.
+    trained: keras.Model | None = None  # The part that checkpoints hold, if not all of it.
+    rate_factors: Mapping[str, float] = field(default_factory=dict)  # By a layer name's start.
 
 
-def encoder_for(settings: Settings) -> Encoder:
-    options = EncoderOptions(settings.size, settings.trained_blocks, settings.patch_dropout)
-    return build_encoder(settings.backbone, options)
+def steps_per_epoch(epoch_rows: EpochRows, settings: FitSettings) -> int:
+    return math.ceil(len(epoch_rows(np.random.default_rng(0))) / settings.batch_size)
+
+
+def training_picks(epoch_rows: EpochRows, settings: FitSettings) -> Iterator[Picks]:
+    """The examples of every step, without end."""
+    shape = steps_per_epoch(epoch_rows, settings), settings.batch_size
+    times_drawn: Counter[int] = Counter()
+    for epoch in count():
+        random = np.random.default_rng([settings.seed, epoch])
+        for rows in np.resize(random.permutation(epoch_rows(random)), shape):
+            picks = np.c_[rows, rows]
+            for pick in picks:
+                pick[1] = times_drawn[pick[0]]
+                times_drawn[pick[0]] += 1
+            yield picks
+
+
+def first_draws(rows: np.ndarray) -> Picks:
+    return np.c_[rows, np.zeros_like(rows)]
+
+
+def in_batches(picks: Picks, size: int) -> list[Picks]:
+    return [picks[at : at + size] for at in range(0, len(picks), size)]

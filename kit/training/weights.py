@@ -15,8 +15,9 @@ from kit.networks.backbones import find_backbone
 from kit.networks.layers import named_weights
 from kit.serving.bundle import WEIGHTS_FILE, Bundle, find_bundle_folder, open_bundle
 from kit.serving.manifest import Origin
+from kit.training.network import LAST_LAYER, PATIENT, Network
 from kit.training.settings import Settings
-from kit.training.stage import HEAD, LAST_LAYER, PATIENT, Network
+from kit.training.stage import HEAD
 
 RANDOM = "random"
 
@@ -34,10 +35,14 @@ def locate_start(settings: Settings) -> tuple[Origin, Path | None]:
         parent = open_bundle(folder)
         return bundle_origin(parent, _stored_weights(parent).name), folder
     folder = hub.fetch(source)
+    return checkpoint_origin(source, folder), folder
+
+
+def checkpoint_origin(source: str, folder: Path) -> Origin:
     checksum = sha256(folder / hub.WEIGHTS_FILE)
     if Path(source).is_dir():
-        return Origin(kind="folder", sha256=checksum), folder
-    return Origin(kind="hub", name=source, sha256=checksum), folder
+        return Origin(kind="folder", sha256=checksum)
+    return Origin(kind="hub", name=source, sha256=checksum)
 
 
 def bundle_origin(bundle: Bundle, file: str) -> Origin:

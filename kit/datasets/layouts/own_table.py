@@ -8,6 +8,7 @@ from pathlib import Path
 import pandas as pd
 
 from kit.datasets import cells
+from kit.datasets.inputs import Input
 from kit.datasets.layouts import nih
 from kit.datasets.matching import match_files
 from kit.datasets.patient import Patient
@@ -52,7 +53,7 @@ def read(data: Path) -> Studies | None:
     return next(iter(found.values()), None)
 
 
-def read_inputs(path: Path, history_labels: Sequence[str] | None) -> list[tuple[str, Patient]]:
+def read_inputs(path: Path, history_labels: Sequence[str] | None) -> list[Input]:
     """The files that a table lists for prediction. It needs no labels.
 
     `history_labels` are those that a history may name, if the model takes one.
@@ -63,7 +64,13 @@ def read_inputs(path: Path, history_labels: Sequence[str] | None) -> list[tuple[
     if history_labels is not None:
         facts["history"] = cells.read_history(optional["history"], history_labels, path)
     patients = (Patient(**row) for row in pd.DataFrame(facts).to_dict("records"))
-    return list(zip(match_files(rows["path"], path.parent)[0], patients, strict=True))
+    reports = optional["report"] if "report" in rows else [None] * len(rows)
+    ids = zip(optional["source"], optional["patient_id"], optional["study_id"], strict=True)
+    studies = [
+        f"{path}/{source}/{patient}/{study}" if study else "" for source, patient, study in ids
+    ]
+    files = match_files(rows["path"], path.parent)[0]
+    return list(map(Input, files, patients, reports, studies))
 
 
 def _optional_columns(rows: pd.DataFrame) -> dict[str, pd.Series]:

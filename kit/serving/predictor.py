@@ -1,0 +1,98 @@
+"""What every served system does: files in, and one outcome a file out."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from kit.datasets.inputs import Input
+from kit.errors import KitError, RefusedImage, SkippedImage
+from kit.files import PathLike
+from kit.imaging.film import LATERAL, Film
+from kit.imaging.reader import read_frontal
+from kit.parallel import ordered_map
+from kit.serving.bundle import open_bundle
+from kit.serving.reading import Reading
+from kit.systems import use_part
+
+OK, REFUSED, SKIPPED = "ok", "refused: ", "skipped: "
+
+Cells = dict[str, Any]  # Part of a row of the predictions table.
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """What became of one file. Only an `ok` one has a film, a reading and cells."""
+
+    path: str
+    status: str
+    film: Film | None = None
+    reading: Reading | None = None
+    cells: Cells = field(default_factory=dict)
+
+    @classmethod
+    def unread(cls, path: str, cause: KitError) -> "Outcome":
+        return cls(path, f"{SKIPPED if isinstance(cause, SkippedImage) else REFUSED}{cause}")
+
+    def row(self) -> Cells:
+        return {"path": self.path, "status": self.status, **self.cells}
+
+
+Also = Callable[[Outcome], None] | None
+
+
+class Predictor(ABC):
+    """Safe to share between threads."""
+
+    takes_patient_data = False
+
+    def __init__(self, model: PathLike) -> None:
+        self.bundle = open_bundle(model)
+        self.manifest = self.bundle.manifest
+        self.labels = self.manifest.labels
+
+    @property
+    def columns(self) -> list[str]:
+        """Those after `path` and `status`."""
+        return [*(f"p_{label}" for label in self.labels), "findings"]
+
+    def identity(self) -> object:
+        """Changes with anything of the bundle that could change a result."""
+        return self.manifest.checksums, self.manifest.rules, self.manifest.preprocessing
+
+    @abstractmethod
+    def predict(self, film: Film, given: Input) -> tuple[Reading, Cells]:
+        """May raise `RefusedImage` or `SkippedImage`."""
+
+    def read_files(
+        self, inputs: Sequence[Input], also: Also = None, first: int = 0
+    ) -> Iterator[Outcome]:
+        """One outcome an input from `first` on, in order. `also` sees each on its worker thread."""
+
+        def read_file(given: Input) -> Outcome:
+            try:
+                if given.patient.view == LATERAL:
+                    raise SkippedImage("lateral view")
+                film = read_frontal(given.path)
+                outcome = Outcome(given.path, OK, film, *self.predict(film, given))
+            except (RefusedImage, SkippedImage) as cause:
+                return Outcome.unread(given.path, cause)
+            if also:
+                also(outcome)
+            return outcome
+
+        return ordered_map(read_file, inputs[first:])
+
+    def summarise(self, rows: Iterator[Cells], out: PathLike) -> None:  # noqa: B027
+        """Write anything that belongs beside the finished table `out`."""
+
+
+def open_predictor(model: PathLike, **options: Any) -> Predictor:
+    """The served form of any bundle. `options` are those of its class that the user has set."""
+    return use_part(open_bundle(model).manifest.system, "predictor", model, **options)
+
+
+def probability_cells(reading: Reading) -> Cells:
+    pairs = zip(reading.labels, reading.probabilities, strict=True)
+    scores = {f"p_{label}": float(f"{probability:.6g}") for label, probability in pairs}
+    return scores | {"findings": "|".join(reading.findings)}

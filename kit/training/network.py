@@ -1,0 +1,88 @@
+"""An image network, and what it is fitted to."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+
+import keras
+import numpy as np
+
+from kit.networks.backbones import Encoder, EncoderOptions, build_encoder
+from kit.networks.layers import ChannelAffine, Tensor
+from kit.serving.calls import LabelRule
+from kit.training.settings import Settings
+from kit.training.stage import HEAD, Picks
+
+LAST_LAYER = f"{HEAD}_scores"
+PATIENT = "patient"
+
+
+@dataclass(frozen=True)
+class Network:
+    encoder: Encoder
+    logits: Tensor
+    maps: Tensor  # Rows × columns × labels, or × 1 for a map that all labels share.
+    exclusive: bool
+    selected: Tensor | None = None  # The regions that it chose to look at.
+    side: keras.Model | None = None  # Patient data or a report → what to add to the logits.
+
+    def model(
+        self, start: Tensor | None = None, outputs: Sequence[str] = ("logits", "maps")
+    ) -> keras.Model:
+        """From the image, or from `start` inside the encoder, and any side input."""
+        inputs = [self.encoder.image if start is None else start]
+        tensors = {"logits": self.logits, "maps": self.maps}
+        if self.side is not None:
+            inputs.append(self.side.inputs[0])
+            tensors["logits"] = self.logits + self.side.outputs[0]
+        return keras.Model(
+            inputs if len(inputs) > 1 else inputs[0], {name: tensors[name] for name in outputs}
+        )
+
+    def served_model(self) -> keras.Model:
+        """All that is served from the image alone."""
+        outputs = {"logits": self.logits, "maps": self.maps, "features": self.encoder.features}
+        if self.encoder.grid.shape[-1] > 1:  # A CNN's feature map.
+            outputs["grid"] = self.encoder.grid
+        if self.selected is not None:
+            outputs["selected"] = self.selected
+        return keras.Model(self.encoder.image, outputs)
+
+    def probability_model(self, rules: Sequence[LabelRule] = ()) -> keras.Model:
+        """Gives probabilities, calibrated by `rules` if they are given."""
+        model = self.model()
+        logits = model.output["logits"]
+        if rules:
+            calibration = ChannelAffine(name="calibration", trainable=False, dtype="float32")
+            logits = calibration(logits)
+            calibration.set_weights(list(np.transpose([(r.scale, r.bias) for r in rules])))
+        activation = "softmax" if self.exclusive else "sigmoid"
+        probabilities = keras.layers.Activation(activation, dtype="float32")(logits)
+        return keras.Model(model.input, probabilities)
+
+    def frozen_output(self, trained_blocks: int | None) -> Tensor:
+        """Where the frozen part ends and the part that trains begins."""
+        blocks = self.encoder.blocks
+        if trained_blocks is None or trained_blocks >= len(blocks):
+            return self.encoder.image
+        return blocks[-1 - trained_blocks]
+
+    def freeze(self, trained_blocks: int | None) -> None:
+        end = self.frozen_output(trained_blocks)
+        if end is not self.encoder.image:
+            keras.Model(self.encoder.image, end).trainable = False
+
+
+@dataclass(frozen=True)
+class Objective:
+    """What a network is fitted to."""
+
+    losses: Mapping[str, Callable[[Tensor, Tensor], Tensor]]  # By the network's output.
+    # A row, and the matrix from film to augmented image (both in fractions) → each loss's target.
+    targets: Callable[[int, np.ndarray], dict[str, np.ndarray]]
+    epoch_rows: Callable[[np.random.Generator], np.ndarray]  # As many in every epoch.
+    side: Callable[[Picks], np.ndarray] | None = None  # The side input of a batch.
+
+
+def encoder_for(settings: Settings) -> Encoder:
+    options = EncoderOptions(settings.size, settings.trained_blocks, settings.patch_dropout)
+    return build_encoder(settings.backbone, options)
