@@ -3,6 +3,7 @@ from contextlib import suppress
 
 import cv2
 import numpy as np
+import openjpeg
 import pydicom
 import pytest
 from hypothesis import given
@@ -15,10 +16,12 @@ from pydicom.pixels import apply_modality_lut, apply_voi_lut
 from kit.errors import RefusedImage, SkippedImage
 from kit.imaging.discovery import find_files
 from kit.imaging.film import parse_age, to_eight_bits
+from kit.imaging.headers import HeaderIds, read_ids
 from kit.imaging.reader import read_film, read_frontal
 from kit.imaging.sample import sample_film
+from kit.serving.classifier import Classifier
 from tests.conftest import phantom, touch
-from tests.dicom_files import dataset, dicom, encoded, lut
+from tests.dicom_files import dataset, dicom, encoded, lossless_jpeg, lut, wrapped
 
 GREY = to_eight_bits(phantom()[20:220, 10:250])
 TWELVE = GREY.astype(np.uint16) * 16
@@ -57,16 +60,14 @@ def deflated():
 
 
 def baseline_jpeg():
-    film = dataset(GREY)
-    film.file_meta.TransferSyntaxUID = uid.JPEGBaseline8Bit
-    film.PixelData = pydicom.encaps.encapsulate([picture(GREY, "JPEG", quality=100)])
-    return encoded(film)
+    return wrapped(picture(GREY, "JPEG", quality=100), uid.JPEGBaseline8Bit, GREY)
 
 
-def without_meta():
+def without_meta(implicit=True, little_endian=True):
     film, buffer = dataset(TWELVE, 12), io.BytesIO()
     del film.file_meta
-    film.save_as(buffer, implicit_vr=True, little_endian=True)
+    film.PixelData = TWELVE.astype("<u2" if little_endian else ">u2").tobytes()
+    pydicom.dcmwrite(buffer, film, implicit_vr=implicit, little_endian=little_endian)
     return buffer.getvalue()
 
 
@@ -95,6 +96,12 @@ FORMS = {
     "no preamble": lambda: dicom(TWELVE, 12)[132:],
     "marker but no preamble": lambda: dicom(TWELVE, 12)[128:],
     "no file meta": without_meta,
+    "explicit, no file meta": lambda: without_meta(implicit=False),
+    "big endian": lambda: without_meta(implicit=False, little_endian=False),
+    "unused bits set": lambda: dicom(
+        TWELVE, 12, PixelData=(TWELVE | GREY % 2 * np.uint16(2**15)).tobytes()
+    ),
+    "progressive jpeg": lambda: picture(GREY, "JPEG", quality=100, progressive=True),
     "monochrome1": lambda: dicom(4095 - TWELVE, 12, "MONOCHROME1"),
     "inverse shape": lambda: dicom(4095 - TWELVE, 12, PresentationLUTShape="INVERSE"),
     "inverted once": lambda: dicom(
@@ -126,6 +133,60 @@ def test_every_form_gives_the_same_pixels(form):
     assert np.abs(read_film(FORMS[form]()).pixels - GREY.astype(int)).max() <= 2
 
 
+@pytest.mark.parametrize("form", FORMS)
+def test_every_form_is_reduced_alike(form):
+    film = read_film(FORMS[form](), least_side=50)
+    assert film.full_shape == GREY.shape
+    assert np.abs(film.pixels - block_means(GREY, 4)).mean() < 2
+
+
+def block_means(pixels, step):
+    height, width = (side // step for side in pixels.shape)
+    return pixels[: height * step, : width * step].reshape(height, step, width, step).mean((1, 3))
+
+
+@pytest.mark.parametrize(
+    ("bits", "signed", "options"),
+    [
+        (8, False, {}),
+        (12, True, None),
+        (15, False, None),
+        (16, False, {"irreversible": True}),
+        (8, False, {"tile_size": (64, 64), "no_jp2": False}),
+        (16, False, {"num_resolutions": 2}),
+    ],
+)
+def test_jpeg_2000_is_reduced_in_place_at_any_depth_and_odd_size(bits, signed, options):
+    smooth = cv2.GaussianBlur(GREY[:197, :233], (0, 0), 2)
+    stored = (smooth.astype(int) << (bits - 8)) - signed * 2 ** (bits - 1)
+    stored = stored.astype("i2" if signed else "u2" if bits > 8 else "u1")
+    window = {"WindowCenter": 0 if signed else 2 ** (bits - 1), "WindowWidth": 2 ** (bits - 1)}
+    if options is None:
+        stream = openjpeg.encode(stored, bits)
+    else:
+        stream = picture(stored, "JPEG2000", **{"no_jp2": True} | options)
+    film = read_film(wrapped(stream, uid.JPEG2000, stored, bits, **window), least_side=49)
+    expected = block_means(read_film(dicom(stored, bits, **window)).pixels, 4)
+    assert np.abs(film.pixels - expected).mean() < 2  # Half a pixel aside, it would be 9.
+
+
+def test_padding_in_jpeg_2000_stays_black():
+    stored = np.pad(4080 - TWELVE, 10) + np.pad(np.full_like(TWELVE, 9000), 10)
+    header = {"photometric": "MONOCHROME1", "PixelPaddingValue": 0}
+    film = dataset(stored, **header)
+    film["PixelPaddingValue"].VR = "US"
+    plain = encoded(film)
+    film.compress(uid.JPEG2000Lossless)
+    assert (read_film(encoded(film), 50).pixels == read_film(plain, 50).pixels).all()
+
+
+def test_a_real_film_gives_the_same_prediction_reduced_and_whole():
+    reduced, whole = read_film(sample_film()), read_film(sample_film(), least_side=None)
+    assert (reduced.pixels.shape, whole.pixels.shape) == ((488, 460), reduced.full_shape)
+    read = Classifier("chexnet").read
+    assert np.abs(read(reduced).probabilities - read(whole).probabilities).mean() < 0.005
+
+
 @pytest.mark.parametrize("function", ["LINEAR", "LINEAR_EXACT", "SIGMOID"])
 def test_the_first_window_is_applied_after_the_rescale_as_pydicom_does(function):
     window = {"WindowCenter": [3000, 10], "WindowWidth": [2500, 5], "VOILUTFunction": function}
@@ -135,14 +196,24 @@ def test_the_first_window_is_applied_after_the_rescale_as_pydicom_does(function)
 
 
 def test_lossless_jpeg_decodes():
-    film = pydicom.dcmread(sample_film().with_name("JPEG-LL.dcm"))
-    film.Modality = "CR"
-    assert read_film(encoded(film)).pixels.shape == (1024, 256)
+    assert read_film(lossless_jpeg()).pixels.shape == (1024, 256)
 
 
 def test_header_facts():
     film = read_film(dicom(GREY, PatientAge="062Y", PatientSex="F", ViewPosition="AP"))
     assert (film.age, film.sex, film.view) == (62, "F", "AP")
+
+
+def test_identifiers_are_read_apart_from_the_film():
+    ids = {"StudyInstanceUID": "1.2.345", "PatientID": "Ødegård7", "AccessionNumber": "A99"}
+    site = {"StationName": "Ward5", "DeviceSerialNumber": "SN77", "PatientName": "Doe"}
+    device = {"Manufacturer": "Acme ", "ManufacturerModelName": "DR 1"}
+    content = dicom(GREY, SpecificCharacterSet="ISO_IR 192", **ids, **site, **device)
+    assert read_ids(content) == read_ids(content[132:-500]) == tuple(ids.values())
+    assert read_film(content).device == "Acme DR 1"
+    assert not any(value in repr(read_film(content)) for value in (ids | site).values())
+    for other in (picture(GREY), b"", content[:200], "no such file"):
+        assert read_ids(other) == HeaderIds()
 
 
 @pytest.mark.parametrize(

@@ -45,7 +45,7 @@ def survey(studies: Studies, keep: Callable[[int, Film], None] | None = None) ->
             return _Facts(str(cause))
         if keep:
             keep(row, film)
-        height, width = film.pixels.shape
+        height, width = film.full_shape
         signature = likeness.signature(film.pixels)
         return _Facts("", width, height, film.age, film.sex, film.view, signature)
 

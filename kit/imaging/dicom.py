@@ -1,44 +1,62 @@
-"""DICOM files, shown as a viewer would show them.
+"""DICOM files: which are radiographs, and their pixels and facts.
 
 Causes never quote the decoder's own message, which may hold header values.
 """
 
-import io
-from typing import Any
+from contextlib import suppress
+from itertools import islice
+from typing import BinaryIO
 
 import numpy as np
-import pydicom
 from pydicom import uid
 from pydicom.dataset import Dataset
-from pydicom.multival import MultiValue
+from pydicom.encaps import generate_frames
 from pydicom.pixels import apply_color_lut, pixel_array
 
 from kit.errors import RefusedImage, SkippedImage
-from kit.imaging.film import Film, check_size, parse_age, parse_sex, parse_view, to_eight_bits
+from kit.imaging.dicom_display import display, is_padding
+from kit.imaging.dicom_file import number_of, parse_dicom, text_of
+from kit.imaging.film import (
+    Film,
+    check_size,
+    count_halvings,
+    parse_age,
+    parse_sex,
+    parse_view,
+    shrink,
+)
+from kit.imaging.streams import jpeg_2000_header, jpeg_header, reduced_jpeg_2000, wavelet_levels
 
 _RADIOGRAPH_MODALITIES = {"CR", "DX", "DR", "RG", "OT", "SC", ""}
-# pydicom tries GDCM first, which can abort the process on a damaged file and holds the GIL.
+# pydicom tries GDCM first, which is slower and aborts on many damaged files.
 _DECODERS = {
     uid.JPEGBaseline8Bit: "pillow",
     uid.RLELossless: "pydicom",
     **dict.fromkeys(uid.JPEGLSTransferSyntaxes, "pyjpegls"),
     **dict.fromkeys(uid.JPEG2000TransferSyntaxes, "pylibjpeg"),
 }
-_LUMA = np.array([0.299, 0.587, 0.114], np.float32)
+_STREAM_HEADERS = {
+    **dict.fromkeys(uid.JPEGTransferSyntaxes + uid.JPEGLSTransferSyntaxes, jpeg_header),
+    **dict.fromkeys(uid.JPEG2000TransferSyntaxes, jpeg_2000_header),
+}
+_COLUMNS = 0x0028_0011  # The last element that `_check_is_one_radiograph` looks at.
+_WAVELET_SLACK = 7 / 8  # One level fewer would cost a 2,000 px film four times as much.
 _DAMAGED = "truncated or damaged DICOM"
+_MULTI_FRAME = "multi-frame DICOM object"
 
 
-def decode_dicom(content: bytes) -> Film:
+def decode_dicom(file: BinaryIO, least_side: int | None) -> Film:
     try:
-        dataset = _parse(content)
-        _check_is_one_radiograph(dataset)
+        _check_is_one_radiograph(parse_dicom(file, last_tag=_COLUMNS))
+        dataset = parse_dicom(file)
         return Film(
-            _display(_stored_pixels(dataset), dataset),
-            age=parse_age(_text(dataset, "PatientAge")),
-            sex=parse_sex(_text(dataset, "PatientSex")),
-            view=parse_view(_text(dataset, "ViewPosition")),
-            burned_in_text=_text(dataset, "BurnedInAnnotation") == "YES",
+            shrink(display(_stored_pixels(dataset, least_side), dataset), least_side),
+            age=parse_age(text_of(dataset, "PatientAge")),
+            sex=parse_sex(text_of(dataset, "PatientSex")),
+            view=parse_view(text_of(dataset, "ViewPosition")),
+            burned_in_text=text_of(dataset, "BurnedInAnnotation") == "YES",
             device=_device(dataset),
+            stored_shape=(dataset.Rows, dataset.Columns),
         )
     except (RefusedImage, SkippedImage):
         raise
@@ -46,130 +64,77 @@ def decode_dicom(content: bytes) -> Film:
         raise RefusedImage(_DAMAGED) from error
 
 
-def _parse(content: bytes) -> Dataset:
-    if content.startswith(b"DICM"):
-        content = bytes(128) + content
-    dataset = pydicom.dcmread(io.BytesIO(content), force=True)
-    if not dataset.file_meta.get("TransferSyntaxUID"):
-        implicit, little_endian = dataset.original_encoding
-        explicit = uid.ExplicitVRLittleEndian if little_endian else uid.ExplicitVRBigEndian
-        dataset.file_meta.TransferSyntaxUID = uid.ImplicitVRLittleEndian if implicit else explicit
-    return dataset
-
-
-def _text(dataset: Dataset, keyword: str) -> str:
-    return str(dataset.get(keyword) or "").strip().upper()
-
-
 def _device(dataset: Dataset) -> str:
     names = (dataset.get(keyword) for keyword in ("Manufacturer", "ManufacturerModelName"))
     return " ".join(word for name in names for word in str(name or "").split())
 
 
-def _number(dataset: Dataset, keyword: str) -> float | None:
-    """The value, or the first of several."""
-    value: Any = dataset.get(keyword)
-    if isinstance(value, MultiValue):
-        value = value[0]
-    return None if value in (None, "") else float(value)
-
-
-def _check_is_one_radiograph(dataset: Dataset) -> None:
-    kind = uid.UID(dataset.get("SOPClassUID") or "").name
-    if "PixelData" not in dataset:
-        if not kind or "Image Storage" in kind or "Rows" in dataset:
+def _check_is_one_radiograph(header: Dataset) -> None:
+    kind = uid.UID(header.get("SOPClassUID") or "").name
+    if "Rows" not in header:
+        if not kind or "Image Storage" in kind:
             raise RefusedImage(f"{_DAMAGED}: its pixels are missing")
         raise SkippedImage("DICOM object without an image")
-    modality = "CT" if "CT Image" in kind else _text(dataset, "Modality")
+    modality = "CT" if "CT Image" in kind else text_of(header, "Modality")
     if modality not in _RADIOGRAPH_MODALITIES:
         raise RefusedImage(f"{modality[:8]} image, not a radiograph")
-    if (_number(dataset, "NumberOfFrames") or 1) > 1:
-        raise RefusedImage("multi-frame DICOM object")
-    if _text(dataset, "PresentationIntentType") == "FOR PROCESSING" or "For Processing" in kind:
+    if (number_of(header, "NumberOfFrames") or 1) > 1:
+        raise RefusedImage(_MULTI_FRAME)
+    if text_of(header, "PresentationIntentType") == "FOR PROCESSING" or "For Processing" in kind:
         raise RefusedImage("raw FOR PROCESSING image; export the one FOR PRESENTATION")
-    check_size(dataset.Columns, dataset.Rows)
+    check_size(header.Columns, header.Rows)
 
 
-def _stored_pixels(dataset: Dataset) -> np.ndarray:
+def _stored_pixels(dataset: Dataset, least_side: int | None) -> np.ndarray:
+    if "PixelData" not in dataset:
+        raise RefusedImage(f"{_DAMAGED}: its pixels are missing")
     syntax = dataset.file_meta.TransferSyntaxUID
-    try:
-        pixels = pixel_array(dataset, decoding_plugin=_DECODERS.get(syntax, ""))
-    except Exception as error:
-        if syntax in uid.UncompressedTransferSyntaxes:
+    if syntax in uid.UncompressedTransferSyntaxes:
+        pixels = pixel_array(dataset, view_only=dataset.SamplesPerPixel == 1)
+    else:
+        try:
+            pixels = _decompress(dataset, syntax, least_side)
+        except RefusedImage:
             raise
-        raise RefusedImage(f"cannot decode these pixels, stored as {syntax.name}") from error
+        except Exception as error:
+            name = syntax.name if syntax.keyword else "an unknown transfer syntax"
+            raise RefusedImage(f"cannot decode these pixels, stored as {name}") from error
     if dataset.PhotometricInterpretation == "PALETTE COLOR":
         pixels = apply_color_lut(pixels, dataset)[..., :3]
-    elif pixels.ndim == 3 and dataset.SamplesPerPixel == 1:
-        raise RefusedImage("multi-frame DICOM object")
+    elif pixels.ndim > 2 + (dataset.SamplesPerPixel > 1):
+        raise RefusedImage(_MULTI_FRAME)
     return pixels
 
 
-def _display(stored: np.ndarray, dataset: Dataset) -> np.ndarray:
-    if stored.ndim == 3:
-        return to_eight_bits(stored @ _LUMA)
-    if stored.itemsize > 2:
-        return _grey_levels(stored.astype(np.float64), dataset)
-    # Work out each stored value that occurs once, not once a pixel.
-    codes = stored.astype(np.uint16, copy=False)
-    occurs = np.zeros(2**16, bool)
-    occurs[codes] = True
-    values = np.flatnonzero(occurs).astype(np.int16 if stored.dtype.kind == "i" else np.uint16)
-    table = np.zeros(2**16, np.uint8)
-    table[occurs] = _grey_levels(values.astype(np.float64), dataset)
-    return table[codes]
+def _decompress(dataset: Dataset, syntax: uid.UID, least_side: int | None) -> np.ndarray:
+    stream, *others = islice(generate_frames(dataset.PixelData, number_of_frames=1), 2)
+    if others:
+        raise RefusedImage(_MULTI_FRAME)
+    if not _fits_header(stream, dataset, syntax):
+        raise RefusedImage(f"its {syntax.name} pixels are not of the size that its header gives")
+    if least_side and syntax in uid.JPEG2000TransferSyntaxes and _can_reduce(stream, dataset):
+        shape = (dataset.Rows, dataset.Columns)
+        wanted = count_halvings(shape, least_side * _WAVELET_SLACK)
+        if halvings := min(wanted, wavelet_levels(stream)):
+            with suppress(OSError):  # The other decoder may yet read it.
+                pixels = reduced_jpeg_2000(stream, halvings)
+                # Padding that is blurred into the film is no longer known by its value.
+                if not is_padding(pixels, dataset).any():
+                    return pixels
+    return pixel_array(dataset, decoding_plugin=_DECODERS.get(syntax, ""))
 
 
-def _grey_levels(stored: np.ndarray, dataset: Dataset) -> np.ndarray:
-    shown = _apply_voi(_apply_modality(stored, dataset), dataset)
-    if (
-        _text(dataset, "PhotometricInterpretation") == "MONOCHROME1"
-        or _text(dataset, "PresentationLUTShape") == "INVERSE"
-    ):
-        shown = -shown
-    padding = _is_padding(stored, dataset)
-    if padding.all():
-        raise RefusedImage("blank image")
-    return to_eight_bits(np.where(padding, shown[~padding].min(), shown))
+def _fits_header(stream: bytes, dataset: Dataset, syntax: uid.UID) -> bool:
+    """A codec believes its stream, so the limits hold only if that agrees with the header."""
+    rows, columns, samples = dataset.Rows, dataset.Columns, dataset.SamplesPerPixel
+    if syntax in _STREAM_HEADERS:
+        return samples <= 4 and _STREAM_HEADERS[syntax](stream)[:3] == (rows, columns, samples)
+    return len(stream) < 2 * rows * columns * samples * dataset.BitsAllocated / 8 + 1000
 
 
-def _is_padding(stored: np.ndarray, dataset: Dataset) -> np.ndarray:
-    keywords = ("PixelPaddingValue", "PixelPaddingRangeLimit")
-    ends = [end for keyword in keywords if (end := _number(dataset, keyword)) is not None]
-    if not ends:
-        return np.zeros(stored.shape, bool)
-    if dataset.PixelRepresentation:  # Some writers store a negative value as unsigned.
-        ends = [end - 2**16 if end >= 2**15 else end for end in ends]
-    return (min(ends) <= stored) & (stored <= max(ends))
-
-
-def _apply_modality(values: np.ndarray, dataset: Dataset) -> np.ndarray:
-    if dataset.get("ModalityLUTSequence"):
-        return _look_up(values, dataset.ModalityLUTSequence[0], dataset)
-    slope, intercept = _number(dataset, "RescaleSlope"), _number(dataset, "RescaleIntercept")
-    return values * (slope or 1) + (intercept or 0)
-
-
-def _apply_voi(values: np.ndarray, dataset: Dataset) -> np.ndarray:
-    if dataset.get("VOILUTSequence") and dataset.VOILUTSequence[0].get("LUTData"):
-        return _look_up(values, dataset.VOILUTSequence[0], dataset)
-    centre, width = _number(dataset, "WindowCenter"), _number(dataset, "WindowWidth")
-    if centre is None or width is None or width <= 0:
-        return values
-    function = _text(dataset, "VOILUTFunction")
-    if function == "SIGMOID":
-        return np.tanh(2 * (values - centre) / width)
-    if function != "LINEAR_EXACT":
-        centre, width = centre - 0.5, max(width - 1, 1e-6)
-    return ((values - centre) / width).clip(-0.5, 0.5)
-
-
-def _look_up(values: np.ndarray, item: Dataset, dataset: Dataset) -> np.ndarray:
-    # pydicom's own look-up wraps its index around in 8-bit tables and after a rescale.
-    entries, first, _ = item.LUTDescriptor
-    table = item.LUTData
-    if isinstance(table, bytes):
-        order = "<" if dataset.file_meta.TransferSyntaxUID.is_little_endian else ">"
-        table = np.frombuffer(table, "u1" if len(table) == entries else f"{order}u2")
-    table = np.asarray(table, np.float64)
-    return table[(values - first).round().clip(0, len(table) - 1).astype(int)]
+def _can_reduce(stream: bytes, dataset: Dataset) -> bool:
+    """Only values that are in order may be averaged: no palette, and no sign in disguise."""
+    header = jpeg_2000_header(stream)
+    grey = text_of(dataset, "PhotometricInterpretation").startswith("MONOCHROME")
+    same_sign = header.signed == bool(dataset.PixelRepresentation)
+    return grey and same_sign and header.samples == 1 and header.bits <= 16

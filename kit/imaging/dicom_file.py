@@ -2,11 +2,12 @@
 
 import io
 import zlib
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 from pydicom import uid
 from pydicom.dataset import Dataset, FileMetaDataset
 from pydicom.filereader import read_dataset
+from pydicom.multival import MultiValue
 
 from kit.errors import RefusedImage
 from kit.imaging.film import MAX_PIXELS
@@ -20,6 +21,7 @@ _CHUNK_BYTES = 2**16
 
 def parse_dicom(file: BinaryIO, last_tag: int | None = None) -> Dataset:
     """The whole data set, or its elements up to `last_tag`."""
+    file.seek(0)
     head = file.read(_PREAMBLE_BYTES + 4)
     file.seek(len(head) if head[_PREAMBLE_BYTES:] == b"DICM" else 4 * head.startswith(b"DICM"))
     meta = FileMetaDataset(
@@ -40,6 +42,18 @@ def parse_dicom(file: BinaryIO, last_tag: int | None = None) -> Dataset:
     meta.TransferSyntaxUID = syntax
     dataset.file_meta = meta
     return dataset
+
+
+def text_of(dataset: Dataset, keyword: str) -> str:
+    return str(dataset.get(keyword) or "").strip().upper()
+
+
+def number_of(dataset: Dataset, keyword: str) -> float | None:
+    """The value, or the first of several."""
+    value: Any = dataset.get(keyword)
+    if isinstance(value, MultiValue):
+        value = value[0]
+    return None if value in (None, "") else float(value)
 
 
 def _guess_syntax(file: BinaryIO) -> uid.UID:

@@ -10,6 +10,7 @@ from kit.errors import RefusedImage
 
 MAX_PIXELS = 80_000_000
 MIN_SIDE = 16
+MODEL_SIDE = 512  # A film is halved for as long as its short side stays at least this.
 LATERAL = "LATERAL"
 
 _MAX_AGE = 120
@@ -27,6 +28,12 @@ class Film:
     view: str = ""
     burned_in_text: bool = False
     device: str = ""  # Manufacturer and model, never a station's name or a serial number.
+    stored_shape: tuple[int, int] | None = None
+
+    @property
+    def full_shape(self) -> tuple[int, ...]:
+        """The height and width in the file, of which `pixels` may be a reduction."""
+        return self.stored_shape or self.pixels.shape
 
 
 def check_size(width: int, height: int) -> None:
@@ -49,6 +56,19 @@ def to_eight_bits(values: np.ndarray) -> np.ndarray:
         values = values.astype(np.float64)
     scale = 255 / (high - low)
     return cv2.convertScaleAbs(values, alpha=scale, beta=-low * scale).reshape(values.shape)
+
+
+def count_halvings(shape: tuple[int, ...], least_side: float) -> int:
+    return max(0, int(min(shape) / least_side).bit_length() - 1)
+
+
+def shrink(pixels: np.ndarray, least_side: int | None) -> np.ndarray:
+    """Halve while possible: OpenCV does that many times faster than any other ratio."""
+    for _ in range(count_halvings(pixels.shape, least_side) if least_side else 0):
+        height, width = pixels.shape[0] // 2, pixels.shape[1] // 2
+        even = pixels[: 2 * height, : 2 * width]
+        pixels = cv2.resize(even, (width, height), interpolation=cv2.INTER_AREA)
+    return pixels
 
 
 def parse_age(text: str) -> float | None:

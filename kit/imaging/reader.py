@@ -1,59 +1,63 @@
-"""One file → one film. The format is told from the content, never from the name."""
+"""One file → one film."""
 
-from pathlib import Path
+import os
+from typing import BinaryIO
 
 from kit.errors import RefusedImage, SkippedImage
 from kit.imaging.discovery import is_document
-from kit.imaging.film import LATERAL, Film
-from kit.imaging.picture import decode_picture, picture_format
+from kit.imaging.film import LATERAL, MODEL_SIDE, Film
+from kit.imaging.formats import HEAD_BYTES, Source, for_worker, image_format, open_source
+from kit.imaging.isolation import isolated
+from kit.imaging.picture import decode_picture
 
 MAX_FILE_BYTES = 500_000_000
 
-_HEAD_BYTES = 132
-# Without its preamble, a DICOM file opens with the marker or with a tag of group 2 or 8.
-_BARE_DICOM_STARTS = (b"DICM", b"\x02\x00", b"\x08\x00", b"\x00\x08")
+_JPEG_SCAN, _USUAL_SCANS = b"\xff\xda", 20
 
 
-def read_film(source: str | Path | bytes) -> Film:
-    """Decode a file, or a file's bytes. Raises `RefusedImage` or `SkippedImage` with the cause."""
-    content = source if isinstance(source, bytes) else _read_bytes(Path(source))
-    file_format = _format(content)
-    if file_format == "DICOM":
-        from kit.imaging.dicom import decode_dicom  # pydicom is slow to import.
+def read_film(source: Source, least_side: int | None = MODEL_SIDE) -> Film:
+    """Decode a file, or a file's bytes. Raises `RefusedImage` or `SkippedImage` with the cause.
 
-        return decode_dicom(content)
-    if file_format:
-        return decode_picture(content, file_format)
-    raise RefusedImage("not a PNG, JPEG, TIFF, BMP or DICOM file" if content else "empty file")
+    A large film is halved until its short side is near `least_side`; `None` keeps every pixel.
+    """
+    with open_source(source) as file:
+        file_format = _checked_format(file, source)
+        if _is_safe_in_process(file, file_format):
+            return decode_picture(file, file_format, least_side)
+    return isolated(_decode, for_worker(source), file_format, least_side)
 
 
-def read_frontal(source: str | Path | bytes) -> Film:
+def read_frontal(source: Source, least_side: int | None = MODEL_SIDE) -> Film:
     """As `read_film`, but a film whose header says that it is lateral is skipped."""
-    film = read_film(source)
+    film = read_film(source, least_side)
     if film.view == LATERAL:
         raise SkippedImage("lateral view")
     return film
 
 
-def _format(head: bytes) -> str | None:
-    if head[128:132] == b"DICM" or head.startswith(_BARE_DICOM_STARTS):
-        return "DICOM"
-    return picture_format(head)
+def _is_safe_in_process(file: BinaryIO, file_format: str) -> bool:
+    """These decoders make one pass over the pixels, and are worth no worker's start-up."""
+    if file_format == "JPEG":  # Each scan of a progressive JPEG is another pass.
+        return file.read().count(_JPEG_SCAN) <= _USUAL_SCANS
+    return file_format in ("PNG", "BMP")
 
 
-def _read_bytes(path: Path) -> bytes:
-    try:
-        if not path.is_file():
-            raise RefusedImage("not a regular file" if path.exists() else "no such file")
-        with path.open("rb") as file:
-            head = file.read(_HEAD_BYTES)
-            if not _format(head):
-                if is_document(path.name):
-                    raise SkippedImage("a document or table, not an image")
-                return head
-            if path.stat().st_size > MAX_FILE_BYTES:
-                raise RefusedImage(f"over the limit of {MAX_FILE_BYTES // 10**6} MB a file")
-            file.seek(0)
-            return file.read()
-    except OSError as error:
-        raise RefusedImage(f"cannot be opened ({error.strerror})") from error
+def _decode(source: Source, file_format: str, least_side: int | None) -> Film:
+    from kit.imaging.dicom import decode_dicom  # Only workers import pydicom, which is slow.
+
+    with open_source(source) as file:
+        if file_format == "DICOM":
+            return decode_dicom(file, least_side)
+        return decode_picture(file, file_format, least_side)
+
+
+def _checked_format(file: BinaryIO, source: Source) -> str:
+    head = file.read(HEAD_BYTES)
+    if not (file_format := image_format(head)):
+        if not isinstance(source, bytes) and is_document(str(source)):
+            raise SkippedImage("a document or table, not an image")
+        raise RefusedImage("not a PNG, JPEG, TIFF, BMP or DICOM file" if head else "empty file")
+    if file.seek(0, os.SEEK_END) > MAX_FILE_BYTES:
+        raise RefusedImage(f"over the limit of {MAX_FILE_BYTES // 10**6} MB a file")
+    file.seek(0)
+    return file_format
