@@ -12,10 +12,11 @@ from typing import Literal
 import numpy as np
 import pandas as pd
 
+from kit.datasets import openi
 from kit.datasets.archives import is_archive, unpack
 from kit.datasets.cells import SPLIT_NAMES
 from kit.datasets.history import with_history
-from kit.datasets.layouts import chexpert, class_folders, mimic, nih, own_table
+from kit.datasets.layouts import chexpert, class_folders, mimic, nih, own_table, report_sets
 from kit.datasets.relabel import relabel_for
 from kit.datasets.studies import UNCERTAIN, Studies
 from kit.errors import KitError
@@ -28,7 +29,9 @@ log = logging.getLogger(__name__)
 Uncertain = Literal["mask", "zero", "one"]
 Relabel = Callable[[Studies], Studies]
 
-_LAYOUTS = (nih, mimic, chexpert, own_table)
+LATERAL_VIEW = "lateral view"
+
+_LAYOUTS = (nih, mimic, chexpert, report_sets, own_table)
 _UNCERTAIN_AS = {"mask": np.nan, "zero": 0.0, "one": 1.0}
 _COMPARISONS = {">=": operator.ge, "<=": operator.le, ">": operator.gt, "<": operator.lt}
 
@@ -50,7 +53,7 @@ def load_studies(
         part = _read(path)
         part = replace(part, truth=part.truth.replace(UNCERTAIN, _UNCERTAIN_AS[uncertain]))
         part = with_history(part)
-        part = part.leave_out(part.table["view"] == LATERAL, "lateral view")
+        part = part.leave_out(part.table["view"] == LATERAL, LATERAL_VIEW)
         parts.append(relabel(part) if relabel else part)
     studies = _pool(parts, _distinct_names(as_paths(data)))
     for condition in [where] if isinstance(where, str) else where:
@@ -79,7 +82,7 @@ def log_left_out(counts: Mapping[str, int]) -> None:
 def _read(path: Path) -> Studies:
     if not path.exists():
         raise KitError(f"no such folder or table: {path}")
-    if is_archive(path):
+    if is_archive(path) and not openi.is_report_archive(path):
         path = unpack(path)
     studies = _recognise(path)
     if studies is None:

@@ -8,15 +8,12 @@ from pathlib import Path
 from typing import NamedTuple
 
 from kit.errors import KitError
-from kit.text.sections import spans_about_the_film
+from kit.text.sections import sentences
 
 PRESENT, DENIED, UNCERTAIN = 1, 0, -1
 VOCABULARY = Path(__file__).with_name("vocabulary.toml")
 
 _STRONGEST_FIRST = (PRESENT, UNCERTAIN, DENIED)
-_SENTENCE = re.compile(
-    r"(?:[^.;!\n]|(?<=\d)\.(?=\d)|(?<=\b[vV][sS])\.|\n(?![ \t\r]*(?:\n|[-*•]|[A-Z][a-z])))+"
-)
 # Earlier kinds win where two cues start at the same word.
 _CUE_KINDS = (
     "neutral", "doubts_previous", "denies_previous", "alternative", "doubts_next",
@@ -54,11 +51,13 @@ class Labeller:
     def label(self, report: str) -> dict[str, Statement]:
         """The findings that are mentioned. Present outweighs uncertain, and that denied."""
         said: dict[str, Statement] = {}
-        for start, end in spans_about_the_film(report):
-            for sentence in _SENTENCE.findall(report[start:end]):
-                for name, statement in self._read(" ".join(sentence.split())):
-                    said[name] = min(said.get(name, statement), statement, key=_weakness)
+        for sentence in sentences(report):
+            for name, statement in self._read(sentence):
+                said[name] = min(said.get(name, statement), statement, key=_weakness)
         return said
+
+    def values(self, report: str) -> dict[str, int]:
+        return {name: statement.value for name, statement in self.label(report).items()}
 
     def _read(self, sentence: str) -> Iterator[tuple[str, Statement]]:
         text, cues = sentence.lower(), None

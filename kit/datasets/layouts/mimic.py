@@ -8,10 +8,13 @@ from kit.datasets import cells
 from kit.datasets.layouts import chexpert
 from kit.datasets.layouts.locate import find_main_table, find_named
 from kit.datasets.matching import match_files
+from kit.datasets.report_labels import LABELS_FROM_REPORTS
 from kit.datasets.studies import Studies
 from kit.datasets.tables import cell_error, column, read_table, require_columns
 from kit.errors import KitError
 from kit.imaging.film import parse_view
+
+SOURCE = "mimic"
 
 _PREFIX = r"mimic-cxr-[\d.]+-"
 
@@ -36,7 +39,8 @@ def read(data: Path) -> Studies | None:
         {
             "path": paths,
             "left_out": causes,
-            "source": "mimic",
+            "source": SOURCE,
+            LABELS_FROM_REPORTS: True,
             "patient_id": films["subject_id"],
             "study_id": films["study_id"],
             "order": day * 1e6 + time.fillna(0),

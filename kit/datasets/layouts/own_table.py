@@ -12,11 +12,11 @@ from kit.datasets.inputs import Input
 from kit.datasets.layouts import nih
 from kit.datasets.matching import match_files
 from kit.datasets.patient import Patient
+from kit.datasets.report_labels import truth_from_reports
 from kit.datasets.studies import Studies
 from kit.datasets.tables import MissingColumn, cell_error, column, read_table
 from kit.errors import KitError
 from kit.imaging.discovery import is_table
-from kit.text.labeller import Labeller
 
 log = logging.getLogger(__name__)
 
@@ -118,7 +118,7 @@ def _read_table(path: Path) -> Studies:
         source=optional["source"].str.lower().str.replace(r"[][|`\s]+", " ", regex=True),
         **_patient_facts(optional, path),
     )
-    studies = Studies.of(table, truth, exclusive)
+    studies = Studies.of(table.assign(**truth.attrs), truth, exclusive)
     return studies.leave_out(
         ~truth.any(axis=1) if exclusive else truth.isna().all(axis=1), _NO_LABEL
     )
@@ -135,10 +135,7 @@ def _read_truth(rows: pd.DataFrame, extra: list[str], path: Path) -> tuple[pd.Da
     is_prediction = "status" in rows and "findings" in rows
     flags = [name for name in extra if cells.looks_like_flags(rows[name]) and not is_prediction]
     if not flags and "report" in rows and not is_prediction:
-        log.warning(
-            "%s has no labels: taking the 14 findings from its reports, by rule.", path.name
-        )
-        return _truth_from_reports(rows["report"]), False
+        return truth_from_reports(rows["report"], path.name), False
     if not flags:
         raise MissingColumn(
             f"{path} needs a column 'label', 'labels' or 'report', or one 0/1 column a label"
@@ -148,11 +145,3 @@ def _read_truth(rows: pd.DataFrame, extra: list[str], path: Path) -> tuple[pd.Da
     truth = cells.read_flags(rows, flags, path)
     one_each = truth.isin((0, 1)).all(axis=None) and (truth.sum(axis=1) == 1).all()
     return truth, len(flags) > 1 and bool(one_each)
-
-
-def _truth_from_reports(reports: pd.Series) -> pd.DataFrame:
-    """A finding that is not mentioned is absent; without a report, all are unknown."""
-    labeller = Labeller()
-    said = [{name: s.value for name, s in labeller.label(text).items()} for text in reports]
-    truth = pd.DataFrame(said, reports.index, labeller.labels, dtype=float).fillna(0)
-    return truth.where(reports != "", axis=0)

@@ -1,0 +1,157 @@
+"""Label-matched pairs: a film, and someone else's report that has the same findings."""
+
+import logging
+import os
+import re
+import zlib
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from kit.datasets.studies import SPLITS, Studies
+from kit.labels import FINDINGS
+from kit.text.labeller import PRESENT, UNCERTAIN, Labeller
+from kit.text.sections import sentences
+
+log = logging.getLogger(__name__)
+
+MATCHED_WITH = "matched_with"  # A column of paired studies: the reports' source.
+NO_TEXT = "no report of its split has one of its findings"
+
+Findings = frozenset[str]
+
+# What no report of a finding would also say.
+_ALL_WELL = re.compile(
+    r"\bclear\b|no (?:acute|active)|negative|(?:normal|unremarkable) (?:chest|exam|study)", re.I
+)
+
+
+class ReportPool:
+    """The reports of one split. `part` picks what a model sees of each, such as one section."""
+
+    def __init__(self, reports: Iterable[str], part: Callable[[str], str] = str) -> None:
+        self._reports, self._part, self._labeller = list(dict.fromkeys(reports)), part, Labeller()
+        self._said: dict[str, dict[str, int]] = {}
+
+    def draw(self, findings: Findings, random: np.random.Generator, composed: float = 0) -> str:
+        """A report that states exactly these findings; empty if the pool cannot give one.
+
+        It is a real one if there is any, except for the share `composed` of abnormal draws.
+        """
+        exact = self._by_findings.get(findings)
+        if exact and not (findings and random.random() < composed):
+            return _any(exact, random)
+        return self._compose(findings, random) or (_any(exact, random) if exact else "")
+
+    def has_exact(self, findings: Findings) -> bool:
+        return findings in self._by_findings
+
+    def texts(self) -> list[str]:
+        """All that a draw can hold."""
+        whole = [text for texts in self._by_findings.values() for text in texts]
+        return whole + [f"{s}." for by_set in self._sentences.values() for _, s in by_set]
+
+    def stated(self, text: str) -> Findings | None:
+        """What `text` says is present; `None` if it leaves a finding in doubt."""
+        said: dict[str, set[int]] = defaultdict(set)
+        for sentence in sentences(text):
+            for name, value in self._says(sentence).items():
+                said[name].add(value)
+        if any(UNCERTAIN in values and PRESENT not in values for values in said.values()):
+            return None
+        return frozenset(name for name, values in said.items() if PRESENT in values)
+
+    def _compose(self, findings: Findings, random: np.random.Generator) -> str:
+        """A report without findings, less what contradicts these, plus a sentence for each."""
+        plain = self._by_findings.get(frozenset())
+        parts = [
+            sentence
+            for sentence in (sentences(_any(plain, random)) if plain else ())
+            if not _ALL_WELL.search(sentence) and not findings & self._says(sentence).keys()
+        ]
+        lacking = set(findings)
+        for name in random.permutation(sorted(findings)):
+            if name in lacking:
+                fitting = [pair for pair in self._sentences[name] if pair[0] <= findings]
+                if not fitting:
+                    return ""
+                covered, sentence = fitting[random.integers(len(fitting))]
+                parts.insert(int(random.integers(len(parts) + 1)), sentence)
+                lacking -= covered
+        return " ".join(f"{sentence}." for sentence in parts)
+
+    def _says(self, sentence: str) -> dict[str, int]:
+        if sentence not in self._said:
+            self._said[sentence] = self._labeller.values(sentence)
+        return self._said[sentence]
+
+    @cached_property
+    def _by_findings(self) -> dict[Findings, list[str]]:
+        groups = defaultdict(list)
+        for text in dict.fromkeys(map(self._part, self._reports)):
+            if text and (findings := self.stated(text)) is not None:
+                groups[findings].append(text)
+        return dict(groups)
+
+    @cached_property
+    def _sentences(self) -> Mapping[str, list[tuple[Findings, str]]]:
+        """For each finding, the sentences that state it and deny nothing."""
+        by_finding: dict[str, list[tuple[Findings, str]]] = {name: [] for name in FINDINGS}
+        for sentence in dict.fromkeys(s for report in self._reports for s in sentences(report)):
+            said = self._says(sentence)
+            for name in said if set(said.values()) == {PRESENT} else ():
+                by_finding[name].append((frozenset(said), sentence))
+        return by_finding
+
+
+Pools = Mapping[str, ReportPool]
+
+
+def pools_of(table: pd.DataFrame, part: Callable[[str], str] = str) -> Pools:
+    """A pool for each split of a table with the columns `report` and `split`."""
+    return {s: ReportPool(table.loc[table["split"] == s, "report"], part) for s in SPLITS}
+
+
+def findings_of(studies: Studies) -> list[Findings]:
+    """Each film's findings, of those that the labeller knows."""
+    truth = studies.truth.reindex(columns=FINDINGS)
+    return [frozenset(truth.columns[row]) for row in (truth == 1).to_numpy()]
+
+
+def film_random(path: str, *numbers: int) -> np.random.Generator:
+    """The same for a film wherever it is listed, so that an evaluation repeats a run's pairs."""
+    return np.random.default_rng([zlib.crc32(os.fsencode(os.path.basename(path))), *numbers])
+
+
+def pair(studies: Studies, pools: Pools, source: str) -> Studies:
+    """Give each film a report from its own split; a film in none gets one from `test`."""
+    table, findings = studies.table, findings_of(studies)
+    usable = (table["left_out"] == "").to_numpy()
+    own_pools = [pools.get(split, pools["test"]) for split in table["split"]]
+    reports = [
+        pool.draw(wanted, film_random(path)) if use else ""
+        for pool, wanted, path, use in zip(own_pools, findings, table["path"], usable, strict=True)
+    ]
+    composed = list(map(lambda pool, wanted: not pool.has_exact(wanted), own_pools, findings))
+    paired = studies.assign(report=reports, composed=composed, **{MATCHED_WITH: source})
+    paired = paired.leave_out(paired.table["report"] == "", NO_TEXT)
+    log.info("Label-matched with %s. Distinct texts:\n%s", source, distinct_texts(paired))
+    return paired
+
+
+def distinct_texts(paired: Studies) -> pd.DataFrame:
+    """For each finding: its films, how many of their reports are composed, and how many differ."""
+    used = paired.usable()
+    rows = {}
+    for name in used.truth.columns.intersection(FINDINGS):
+        films = used.table[used.truth[name] == 1]
+        texts = films.groupby("split")["report"].nunique().reindex(SPLITS, fill_value=0)
+        rows[name] = {"films": len(films), "composed": int(films["composed"].sum()), **texts}
+    return pd.DataFrame(rows).T
+
+
+def _any(texts: list[str], random: np.random.Generator) -> str:
+    return texts[random.integers(len(texts))]
