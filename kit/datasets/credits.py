@@ -1,6 +1,7 @@
 """Who made each public source and on what terms, for model cards."""
 
 SYNTHETIC_SOURCE = "synthetic_phantoms"
+SIMULATED = "simulated_"  # Starts the name of a source's copies with simulated faults.
 
 _CREDITS = {
     SYNTHETIC_SOURCE: "Synthetic drawings made by this kit. Scores on them say nothing about real "
@@ -8,6 +9,10 @@ _CREDITS = {
     "nih": "ChestX-ray14, NIH Clinical Center (Wang et al., CVPR 2017; "
     "nihcc.app.box.com/v/ChestXray-NIHCC). Free to use with attribution. Its authors mined the "
     "labels from reports, so some are wrong.",
+    "nih_model_labelled": "ChestX-ray14 films (NIH Clinical Center) whose faults were labelled by "
+    "a model, at 256 px. No radiographer has checked the labels.",
+    "nih_cropped": "ChestX-ray14 films (NIH Clinical Center) cropped at fixed fractions, without "
+    "the simulator, and then model-labelled.",
     "chexpert": "CheXpert, Stanford University (Irvin et al., 2019), under its own use agreement.",
     "mimic": "MIMIC-CXR-JPG (Johnson et al., 2019), under PhysioNet's credentialed use agreement.",
     "openi": "Reports and films of the Indiana University collection, from the National Library of "
@@ -22,5 +27,15 @@ _CREDITS = {
 }
 
 
+def simulated_from(source: str) -> str:
+    return SIMULATED + source if is_real(source) else source
+
+
+def is_real(source: str) -> bool:
+    return source != SYNTHETIC_SOURCE and not source.startswith(SIMULATED)
+
+
 def credit(source: str) -> str:
+    if source.startswith(SIMULATED):
+        return f"Faults simulated by this kit, on: {credit(source.removeprefix(SIMULATED))}"
     return _CREDITS.get(source, "Supplied by whoever ran the command; terms not recorded.")

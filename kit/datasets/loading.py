@@ -36,21 +36,27 @@ _UNCERTAIN_AS = {"mask": np.nan, "zero": 0.0, "one": 1.0}
 _COMPARISONS = {">=": operator.ge, "<=": operator.le, ">": operator.gt, "<": operator.lt}
 
 
+class NoLabels(KitError):
+    """A folder that is in no known layout."""
+
+
 def load_studies(
     data: PathLike | Sequence[PathLike],
     where: Sequence[str] = (),
     uncertain: str = "mask",
     relabel: Relabel | None = None,
+    read: Callable[[Path], Studies] | None = None,
 ) -> Studies:
     """Read and pool folders, tables and archives, keeping the rows that meet `where`.
 
     `relabel` sees each of them alone, before a label that only another has becomes unknown.
+    `read` stands in for `read_layout`.
     """
     if uncertain not in _UNCERTAIN_AS:
         raise KitError(f"uncertain is {uncertain!r}; choose from {', '.join(_UNCERTAIN_AS)}")
     parts = []
     for path in as_paths(data):
-        part = _read(path)
+        part = (read or read_layout)(path)
         part = replace(part, truth=part.truth.replace(UNCERTAIN, _UNCERTAIN_AS[uncertain]))
         part = with_history(part)
         part = part.leave_out(part.table["view"] == LATERAL, LATERAL_VIEW)
@@ -79,14 +85,14 @@ def log_left_out(counts: Mapping[str, int]) -> None:
         log.warning("Left out %s rows: %s", f"{count:,}", cause)
 
 
-def _read(path: Path) -> Studies:
+def read_layout(path: Path) -> Studies:
     if not path.exists():
         raise KitError(f"no such folder or table: {path}")
     if is_archive(path) and not openi.is_report_archive(path):
         path = unpack(path)
     studies = _recognise(path)
     if studies is None:
-        raise KitError(f"{path} has neither class folders nor a label table with a 'path' column")
+        raise NoLabels(f"{path} has neither class folders nor a label table with a 'path' column")
     return studies
 
 

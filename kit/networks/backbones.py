@@ -14,6 +14,7 @@ from kit.networks.layers import IMAGENET_MEAN, IMAGENET_STD, GreyToRgb, PatchDro
 
 _imagenet_rgb = partial(GreyToRgb, IMAGENET_MEAN, IMAGENET_STD)
 _symmetric_rgb = partial(GreyToRgb, (0.5,) * 3, (0.5,) * 3)
+_clip_rgb = partial(GreyToRgb, (0.481455, 0.457828, 0.408211), (0.26863, 0.261303, 0.275777))
 
 
 @dataclass(frozen=True)
@@ -23,7 +24,7 @@ class Encoder:
     image: Tensor
     blocks: list[Tensor]  # Each block's output: the places where the frozen part can end.
     features: Tensor  # One vector a film.
-    grid: Tensor  # A CNN's last feature map; a ViT's attention from the class token.
+    grid: Tensor  # A CNN's last feature map; a ViT's attention from the class token, or patches.
 
     def model(self) -> keras.Model:
         return keras.Model(self.image, self.features)
@@ -34,6 +35,7 @@ class EncoderOptions:
     size: int
     trained_blocks: int | None = None
     patch_dropout: float = 0.0
+    patch_tokens: bool = False  # A ViT's grid holds its patch tokens.
 
 
 @dataclass(frozen=True)
@@ -67,10 +69,15 @@ def _vit(
         tokens = blocks[-1]
         if options.patch_dropout and index == max(0, spec.depth - trained):
             tokens = PatchDropout(options.patch_dropout, name="patch_dropout")(tokens)
-        tokens, attention = vit.block(spec, index, index == spec.depth - 1)(tokens)
+        class_token_only = index == spec.depth - 1 and not options.patch_tokens
+        tokens, attention = vit.block(spec, index, class_token_only)(tokens)
         blocks.append(tokens)
-    blocks[-1] = vit.final_norm(spec)(blocks[-1][:, 0])
     side = vit.grid_side(options.size, spec.patch, spec.patch)
+    if options.patch_tokens:
+        blocks[-1] = vit.final_norm(spec)(blocks[-1])
+        grid = layers.Reshape((side, side, spec.width))(blocks[-1][:, 1:])
+        return Encoder(image, blocks, blocks[-1][:, 0], grid)
+    blocks[-1] = vit.final_norm(spec)(blocks[-1][:, 0])
     grid = layers.Reshape((side, side, 1))(ops.mean(attention[:, :, 1:], axis=1))
     return Encoder(image, blocks, blocks[-1], grid)
 
@@ -116,11 +123,13 @@ def _comparison_backbone(name: str, weights: str) -> Backbone:
 
 
 _DINOV2_S = vit.VitSpec(384, 12, 6, 1536, patch=14, epsilon=1e-6, layer_scale=True)
+_CLIP_B16 = vit.VitSpec(epsilon=1e-5, activation="quick_gelu", normalise_embedding=True)
 _TINY_VIT = vit.VitSpec(32, 2, 2, 64, patch=8, epsilon=1e-6)
 
 BACKBONES = {
     "vit_b16": _vit_backbone(vit.VitSpec(), _symmetric_rgb, "google/vit-base-patch16-224"),
     "dinov2_s": _vit_backbone(_DINOV2_S, _imagenet_rgb, "facebook/dinov2-small"),
+    "clip_b16": _vit_backbone(_CLIP_B16, _clip_rgb, "openai/clip-vit-base-patch16"),
     "tiny_vit": _vit_backbone(_TINY_VIT, _symmetric_rgb, "random"),
     "densenet121": Backbone(
         partial(_densenet, densenet.DEPTHS_121, 32),

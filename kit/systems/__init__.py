@@ -16,6 +16,7 @@ class _Parts(NamedTuple):
 
     predictor: str  # A `Predictor` class.
     evaluate: str  # A function like `kit.scoring.evaluation.evaluate_classifier`.
+    rules: str = "kit.training.calibration:fit_rules"  # What fits a classifier's thresholds.
 
 
 _CLASSIFIER = _Parts(
@@ -34,7 +35,7 @@ def find_system(name: str) -> "System[Any]":
 
 
 def use_part(name: str, part: str, *arguments: Any, **options: Any) -> Any:
-    """Call a system's `predictor` or `evaluate`, with the options that the user has set."""
+    """Call one of a system's `_Parts`, with the options that the user has set."""
     function = resolve_name(getattr(_SYSTEMS[_known(name)], part))
     if unknown := options.keys() - signature(function).parameters.keys():
         raise KitError(f"{name} has no option --{min(unknown).replace('_', '-')}")

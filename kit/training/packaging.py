@@ -14,8 +14,8 @@ from kit.serving.bundle import MAIN_GRAPH, PATIENT_GRAPH, WEIGHTS_FILE, Bundle, 
 from kit.serving.calls import LabelRule, activate, calibrated
 from kit.serving.manifest import Calibration, Manifest, Origin
 from kit.serving.runner import Runner
+from kit.systems import use_part
 from kit.training import weights
-from kit.training.calibration import fit_rules
 from kit.training.export import Exported, describe_graphs, export_smallest, graph_files
 from kit.training.films import PreparedFilms
 from kit.training.network import Network
@@ -42,7 +42,7 @@ def package(
     folder: Path,
 ) -> Bundle:
     settings, network, val = trained.settings, trained.network, studies.in_split("val")
-    exported, rules = _export(network, settings, val, films, studies.rows_in("val"), prevalence)
+    exported, rules = _export(trained, val, films, studies.rows_in("val"), prevalence)
     graphs = {MAIN_GRAPH: exported}
     if network.side is not None:
         graphs[PATIENT_GRAPH] = _export_patient(network.side, val, exported.logits)
@@ -71,14 +71,13 @@ def package(
 
 
 def _export(
-    network: Network,
-    settings: Settings,
+    trained: Trained,
     val: Studies,
     films: PreparedFilms,
     rows: np.ndarray,
     prevalence: Mapping[str, float],
 ) -> tuple[Exported, list[LabelRule]]:
-    model = network.served_model()
+    model, settings = trained.network.served_model(), trained.settings
     batches = progress(
         films.inputs(rows, FORWARD_BATCH),
         "Float model",
@@ -88,7 +87,8 @@ def _export(
     reference = np.concatenate([model.predict_on_batch(batch)["logits"] for batch in batches])
 
     def rules_for(logits: np.ndarray) -> list[LabelRule]:
-        return fit_rules(logits, val, prevalence, settings.specificity, settings.sensitivity)
+        targets = prevalence, settings.specificity, settings.sensitivity
+        return use_part(trained.system, "rules", logits, val, *targets)
 
     def run_on_val(run: Runner) -> np.ndarray:
         logits = ordered_map(lambda batch: run(batch[0])["logits"], films.inputs(rows, 1))

@@ -17,7 +17,8 @@ from kit.scoring.scored import Scored, score
 from kit.serving.bundle import MANIFEST_FILE, Bundle, write_bundle
 from kit.serving.classifier import Classifier
 from kit.serving.manifest import Calibration, Manifest
-from kit.training.calibration import fit_rules, stated_prevalence
+from kit.systems import use_part
+from kit.training.calibration import stated_prevalence
 
 log = logging.getLogger(__name__)
 
@@ -78,7 +79,8 @@ def _refit(old: Manifest, scored: Scored, listed: Studies, targets: Targets) -> 
     labels = list(site.truth.columns[refitted])
     site = site.with_labels(labels)
     prevalence = stated_prevalence(targets.prevalence, site, listed.with_labels(labels))
-    fitted = fit_rules(logits, site, prevalence, targets.specificity, targets.sensitivity)
+    wanted = prevalence, targets.specificity, targets.sensitivity
+    fitted = use_part(old.system, "rules", logits, site, *wanted)
     new = {rule.label: rule for rule in fitted}
     kept = [label for label in old.labels if label not in new]
     if kept:

@@ -134,7 +134,8 @@ def _start_from_bundle(
     same_labels = list(labels) == parent.manifest.labels and not misfits
     by_label = () if same_labels else (LAST_LAYER, PATIENT)
     assign(network.model(), {n: v for n, v in stored.items() if not n.startswith(by_label)})
-    if not same_labels and parent.manifest.exclusive == network.exclusive:
+    both_have_one = f"{LAST_LAYER}/0" in stored.keys() & shapes.keys()
+    if not same_labels and both_have_one and parent.manifest.exclusive == network.exclusive:
         last_layer = stored[f"{LAST_LAYER}/0"], stored[f"{LAST_LAYER}/1"]
         _copy_last_layer(network, labels, parent.manifest.labels, last_layer)
 

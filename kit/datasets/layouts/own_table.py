@@ -53,6 +53,11 @@ def read(data: Path) -> Studies | None:
     return next(iter(found.values()), None)
 
 
+def read_unlabelled(path: Path) -> Studies:
+    """The films with their patients, splits and reports, and no labels."""
+    return _read_table(path, labelled=False)
+
+
 def read_inputs(path: Path, history_labels: Sequence[str] | None) -> list[Input]:
     """The files that a table lists for prediction. It needs no labels.
 
@@ -100,28 +105,27 @@ def _order(follow_up: pd.Series, dates: pd.Series, path: Path) -> pd.Series:
     return (times - pd.Timestamp(0, tz="UTC")).dt.total_seconds()
 
 
-def _read_table(path: Path) -> Studies:
+def _read_table(path: Path, labelled: bool = True) -> Studies:
     rows = read_table(path, "path")
     optional = _optional_columns(rows)
     taken = {"path", *_OPTIONAL, *(other for others in _OPTIONAL.values() for other in others)}
     extra = [name for name in rows if name not in taken]
-    truth, exclusive = _read_truth(rows, extra, path)
+    truth, exclusive = _read_truth(rows, extra, path) if labelled else (rows[[]], False)
     paths, causes = match_files(rows["path"], path.parent)
     table = rows[extra].drop(columns="boxes", errors="ignore").assign(**optional)
     table = table.assign(
         path=paths,
         left_out=causes,
         split=cells.read_splits(optional["split"], path),
-        history=cells.read_history(optional["history"], truth.columns, path),
+        history=cells.read_history(optional["history"], truth.columns, path) if labelled else "",
         order=_order(optional["follow_up"], optional["date"], path),
         # Sources are named in cards, where these characters would make links and table cells.
         source=optional["source"].str.lower().str.replace(r"[][|`\s]+", " ", regex=True),
         **_patient_facts(optional, path),
     )
     studies = Studies.of(table.assign(**truth.attrs), truth, exclusive)
-    return studies.leave_out(
-        ~truth.any(axis=1) if exclusive else truth.isna().all(axis=1), _NO_LABEL
-    )
+    lacking = ~truth.any(axis=1) if exclusive else truth.isna().all(axis=1)
+    return studies.leave_out(lacking & labelled, _NO_LABEL)
 
 
 def _read_truth(rows: pd.DataFrame, extra: list[str], path: Path) -> tuple[pd.DataFrame, bool]:
