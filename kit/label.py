@@ -14,6 +14,7 @@ from kit.files import PathLike
 from kit.labels import snake_case
 from kit.parallel import progress
 from kit.text.labeller import VOCABULARY, Labeller
+from kit.text.limits import check_report_size
 
 EVIDENCE = "evidence"
 
@@ -29,9 +30,11 @@ def label(
     names = [snake_case(name) for name in ([column] if isinstance(column, str) else column)]
     if out and Path(out).resolve() == path.resolve():
         raise KitError(f"{out} is the input; write the labels somewhere else")
-    table = read_table(path, names[0])
+    table = read_table(path, names[0], keep_unnamed=True)
     require_columns(table, names, path)
     texts = ["\n\n".join(parts) for parts in table[names].to_numpy()]
+    for row, text in zip(table.index, texts, strict=True):
+        check_report_size(text, f"{path}, row {row}: the report")
     said = [
         labeller.label(text) for text in progress(texts, "Labelling", len(texts), unit="report")
     ]

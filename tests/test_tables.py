@@ -5,13 +5,16 @@ import shutil
 from pathlib import Path
 
 import numpy as np
+import openpyxl
 import pandas as pd
 import pytest
 
+from kit.datasets.cells import read_dates
 from kit.datasets.loading import load_for_model, load_studies
 from kit.datasets.matching import NO_FILE, SEVERAL_FILES, match_files
-from kit.datasets.tables import write_table
+from kit.datasets.tables import read_table, write_table
 from kit.errors import KitError
+from kit.label import label
 from tests.conftest import touch
 
 CLEAN = "path,label,patient_id,split\nimg/a.png,covid19,007,train\nimg/b.png,normal,7,test\n"
@@ -21,6 +24,10 @@ SAVED_AS = {
     "windows": "\ufeff" + CLEAN.replace("\n", "\r\n").replace("/", "\\"),
     "title and empty rows": "Our films, 2024\n\n" + CLEAN.replace("\n", "\n,,,\n\n"),
     "spelling": CLEAN.upper().replace("COVID19", "COVID-19").replace("_", " ").replace(",", " , "),
+    "spaces around quotes": CLEAN.replace("covid19", ' "covid19" ').replace("007", "\xa0007\u200b"),
+    "the key as a title": "Path\n" + CLEAN.replace(",", ";"),
+    "two files joined": CLEAN.replace("img/b", "\ufeffpath,label,patient_id,split\nimg/b"),
+    "a drive letter": CLEAN.replace("img/", "D:\\Export\\img\\"),
     "other extensions": CLEAN.replace(".png", ".dcm.jpg").replace("img/", ""),
 }
 
@@ -65,7 +72,8 @@ def test_excel_and_gzip(folder):
         (CLEAN.replace("path", "file"), "no column named 'path'"),
         (CLEAN.replace("split", "Label"), "two columns named 'label'"),
         (CLEAN.replace("test", "test,extra"), "row 3: more cells"),
-        (CLEAN.replace("covid19", '"covid19'), "quotation mark"),
+        (CLEAN.replace("covid19", '"covid19'), "row 2: .* quotation mark"),
+        ("path,effusion,Pleural Effusion\na,1,0\n", "two columns for the label 'effusion'"),
         ("path,mass\na,1\nb,0\nc,maybe\n", "row 4: mass is 'maybe'"),
         ("path,comment\na,hello\n", "needs a column 'label'"),
     ],
@@ -81,6 +89,72 @@ def test_one_column_a_label(folder, uncertain, value):
     truth = load(folder, text, uncertain=uncertain).truth
     assert list(truth) == ["mass", "effusion"]
     np.testing.assert_array_equal(truth, [[1, 0], [1, value], [0, 1]])
+
+
+@pytest.mark.parametrize("classes", ["1 0", "1.0 0.0", "TRUE FALSE", "yes no"])
+def test_a_class_that_is_a_number(folder, classes):
+    truth = load(folder, "path,label\na,{}\nb,{}\nc,-1\n".format(*classes.split())).truth
+    assert truth.idxmax(axis=1).tolist() == ["1", "0", "minus_1"]
+
+
+def test_findings_listed_with_commas_and_cells_marked_missing(folder):
+    truth = load(folder, 'path,labels\na,"Mass, Nodule"\nb,#N/A\nc,mass;\n').truth
+    np.testing.assert_array_equal(truth[["mass", "nodule"]], [[1, 1], [np.nan] * 2, [1, 0]])
+
+
+def test_accents_match_however_they_are_stored(tmp_path):
+    touch(tmp_path, "Zoe\u0308/1.png", "Ren\xe9/1.png")
+    text = "path,label,patient_id\nZo\xeb/1.png,x,\xe9\nRene\u0301/1.jpg,y,e\u0301\n"
+    studies = load(tmp_path, text)
+    assert (studies.left_out_counts(), len(set(studies.patients()))) == ({}, 1)
+
+
+def test_text_that_is_not_utf8_is_refused_with_its_line(folder):
+    (folder / "t.csv").write_bytes(CLEAN.replace("normal", "sain\xe9").encode("cp1252"))
+    with pytest.raises(KitError, match=r"t\.csv, line 3: not UTF-8"):
+        load_studies(folder / "t.csv")
+
+
+@pytest.mark.parametrize(
+    ("cells", "days"),
+    [
+        (["2024-01-31", "20240302", ""], ["2024-01-31", "2024-03-02", "NaT"]),
+        (["02.03.2024", "31.01.2024", ""], ["2024-03-02", "2024-01-31", "NaT"]),
+        (["3/2/2024", "1/31/2024"], ["2024-03-02", "2024-01-31"]),
+        (["2 Mar 2024", "31 Jan 2024"], ["2024-03-02", "2024-01-31"]),
+        (["45353", "45322"], ["2024-03-02", "2024-01-31"]),
+        (["01/02/2024", "02/01/2024"], ["NaT", "NaT"]),
+        (["", ""], ["NaT", "NaT"]),
+    ],
+)
+def test_dates_are_read_only_where_they_are_certain(cells, days):
+    assert [str(time)[:10] for time in read_dates(pd.Series(cells, dtype=object))] == days
+
+
+def test_a_workbook_is_read_as_it_is_shown(tmp_path):
+    book = openpyxl.Workbook()
+    for row in (["path", "id", "mass"], ["a", 7, 1.0], ["b", 7, "#N/A"]):
+        book.active.append(row)
+    book.active["B2"].number_format = "000"
+    book.save(tmp_path / "t.xlsx")
+    cells = read_table(tmp_path / "t.xlsx", "path").to_numpy().tolist()
+    assert cells == [["a", "007", "1"], ["b", "7", "#N/A"]]
+    book.copy_worksheet(book.active).title = "More"
+    book.save(tmp_path / "t.xlsx")
+    with pytest.raises(KitError, match=r"several sheets \('Sheet', 'More'\)"):
+        read_table(tmp_path / "t.xlsx", "path")
+
+
+def test_labelling_keeps_a_column_without_a_heading(tmp_path):
+    (tmp_path / "t.csv").write_text("Report,,,\n,report,Site,\n007,Mass.,A,\n")
+    row = label(tmp_path / "t.csv").iloc[0].dropna().to_dict()
+    assert row == {
+        "Unnamed 1": "007",
+        "report": "Mass.",
+        "Site": "A",
+        "mass": 1,
+        "evidence": "mass: mass",
+    }
 
 
 def test_rows_that_cannot_be_used_are_counted(folder):

@@ -29,7 +29,7 @@ def match_files(listed: Iterable[str], root: Path) -> tuple[list[str], list[str]
     as it takes to tell it from the other names and files.
     """
     names = [name.replace("\\", "/") for name in listed]
-    direct = {name: os.path.join(root, name) for name in names}
+    direct = {name: _as_on_disk(root, name) for name in names}
     found = {name: path for name, path in direct.items() if os.path.isfile(path)}
     ambiguous: set[str] = set()
     if len(found) < len(direct):
@@ -51,6 +51,15 @@ def match_files(listed: Iterable[str], root: Path) -> tuple[list[str], list[str]
     return paths, causes
 
 
+def _as_on_disk(root: Path, name: str) -> str:
+    """macOS stores é as two characters, and other systems as one."""
+    path = os.path.join(root, name)
+    if name.isascii():
+        return path
+    forms = (os.path.join(root, unicodedata.normalize(form, name)) for form in ("NFC", "NFD"))
+    return next(filter(os.path.isfile, (path, *forms)), path)
+
+
 def _files_by_stem(root: Path) -> dict[str, list[str]]:
     return _group_by_stem(file for file in find_files(root, MASK_FOLDERS) if not is_document(file))
 
@@ -63,7 +72,7 @@ def _group_by_stem(paths: Iterable[str]) -> dict[str, list[str]]:
 
 
 def _parts(path: str) -> Parts:
-    *folders, name = path.replace("\\", "/").lower().split("/")
+    *folders, name = unicodedata.normalize("NFC", path).replace("\\", "/").lower().split("/")
     return (stem(name), *(folder for folder in reversed(folders) if folder not in ("", ".")))
 
 

@@ -1,47 +1,44 @@
 """CSV, TSV and Excel tables as people save them → text cells under snake-case column names."""
 
-import csv
-import gzip
 import re
-import zipfile
+from collections import Counter
 from collections.abc import Collection, Iterable
 from itertools import islice
 from pathlib import Path
+from typing import NamedTuple
 
 import pandas as pd
 
+from kit.datasets.table_files import HEADER_WITHIN, Row, read_rows
 from kit.errors import KitError
 from kit.files import FORMULA_STARTS, replacing
 from kit.labels import snake_case
 
-_SEPARATORS = ",;\t|"
-_HEADER_WITHIN = 30
+_UNNAMED = "Unnamed "
+_BLANKS = " \t\r\n\v\f\xa0\u2007\u2009\u202f\u3000\u200b\u200e\u200f\ufeff"
 
-Rows = list[list[str]]
+
+class _Header(NamedTuple):
+    at: int
+    width: int
 
 
 class MissingColumn(KitError):
     """The table has no header with the column that was asked for."""
 
 
-def read_table(path: Path, key_column: str) -> pd.DataFrame:
+def read_table(path: Path, key_column: str, keep_unnamed: bool = False) -> pd.DataFrame:
     """The rows under the header that holds `key_column`, indexed by their row in the file.
 
     `attrs["headings"]` maps each column's name back to its heading as typed.
     """
-    try:
-        find_rows = _sheet_rows if path.suffix.lower() == ".xlsx" else _text_rows
-        rows = find_rows(path, key_column)
-    except UnicodeDecodeError as error:
-        raise KitError(f"{path} is not UTF-8 text; save it as 'CSV UTF-8' or .xlsx") from error
-    except csv.Error as error:
-        raise KitError(f"{path} has a stray or unclosed quotation mark ({error})") from error
-    except (OSError, EOFError, zipfile.BadZipFile) as error:
-        raise KitError(f"cannot read {path}: {error}") from error
-    header_at = _find_header(rows, key_column)
-    if header_at is None:
+    rows = list(read_rows(path, lambda top: _find_header(top, key_column).width))
+    header = _find_header(rows, key_column)
+    if not header.width:
         raise MissingColumn(f"{path} has no column named {key_column!r}")
-    return _frame(path, rows, header_at, key_column)
+    table = _frame(path, rows, header.at, key_column)
+    unnamed = [name for name in table if name.startswith(_UNNAMED)]
+    return table.drop(columns=[n for n in unnamed if not (keep_unnamed and table[n].any())])
 
 
 def write_table(table: pd.DataFrame, path: Path) -> None:
@@ -73,46 +70,38 @@ def cell_error(path: Path, cells: pd.Series, wrong: pd.Series, rule: str) -> Kit
     return KitError(f"{path}, row {row}: {cells.name} is {cells[row]!r}; {rule}")
 
 
-def _sheet_rows(path: Path, key_column: str) -> Rows:
-    """The first sheet that has the column."""
-    sheets = pd.read_excel(path, sheet_name=None, header=None, dtype=str, keep_default_na=False)
-    tables = (sheet.fillna("").to_numpy().tolist() for sheet in sheets.values())
-    return next((rows for rows in tables if _find_header(rows, key_column) is not None), [])
-
-
-def _text_rows(path: Path, key_column: str) -> Rows:
-    """Split at whichever separator makes the column appear."""
-    opener = gzip.open if path.suffix.lower() == ".gz" else open
-    with opener(path, "rt", encoding="utf-8-sig", newline="") as file:
-        lines = list(file)
-    for separator in _SEPARATORS:
-        top = csv.reader(lines[:_HEADER_WITHIN], delimiter=separator)
-        if _find_header(top, key_column) is not None:
-            return list(csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True))
-    return []
-
-
-def _find_header(rows: Iterable[list[str]], key_column: str) -> int | None:
-    top = enumerate(islice(rows, _HEADER_WITHIN))
-    return next((at for at, row in top if any(_is_name(cell, key_column) for cell in row)), None)
+def _find_header(rows: Iterable[Row], key_column: str) -> _Header:
+    """The first row that names the column, unless that is a title and the header follows."""
+    found = [
+        _Header(at, sum(bool(cell.strip()) for cell in row))
+        for at, row in enumerate(islice(rows, HEADER_WITHIN))
+        if any(_is_name(cell, key_column) for cell in row)
+    ]
+    return min(found, key=lambda header: header.width == 1, default=_Header(0, 0))
 
 
 def _is_name(cell: str, name: str) -> bool:
     return snake_case(cell).replace("_", "") == name.replace("_", "")
 
 
-def _frame(path: Path, rows: Rows, header_at: int, key_column: str) -> pd.DataFrame:
-    names = [key_column if _is_name(c, key_column) else snake_case(c) for c in rows[header_at]]
-    if repeated := [name for name in names if name and names.count(name) > 1]:
+def _frame(path: Path, rows: list[Row], header_at: int, key_column: str) -> pd.DataFrame:
+    headings = _trimmed(rows[header_at])
+    names = [key_column if _is_name(cell, key_column) else snake_case(cell) for cell in headings]
+    if repeated := [name for name, count in Counter(names).items() if name and count > 1]:
         raise KitError(f"{path} has two columns named {repeated[0]!r}")
     numbers, body = [], []
-    for number, row in enumerate(rows[header_at + 1 :], start=header_at + 2):
-        cells = [cell.strip() for cell in row]
+    for number, row in enumerate(islice(rows, header_at + 1, None), start=header_at + 2):
+        cells = _trimmed(row)
         if any(cells[len(names) :]):
             raise KitError(f"{path}, row {number}: more cells than the header has columns")
-        if any(cells) and row != rows[header_at]:
+        if any(cells) and cells != headings:
             numbers.append(number)
             body.append(cells[: len(names)] + [""] * (len(names) - len(cells)))
+    names = [name or f"{_UNNAMED}{at}" for at, name in enumerate(names, start=1)]
     table = pd.DataFrame(body, index=numbers, columns=names, dtype=object)
-    table.attrs["headings"] = dict(zip(names, map(str.strip, rows[header_at]), strict=True))
-    return table.drop(columns="", errors="ignore")
+    table.attrs["headings"] = {n: text or n for n, text in zip(names, headings, strict=True)}
+    return table
+
+
+def _trimmed(row: Row) -> Row:
+    return [cell.strip(_BLANKS) for cell in row]

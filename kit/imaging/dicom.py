@@ -40,6 +40,7 @@ _STREAM_HEADERS = {
     **dict.fromkeys(uid.JPEG2000TransferSyntaxes, jpeg_2000_header),
 }
 _COLUMNS = 0x0028_0011  # The last element that `_check_is_one_radiograph` looks at.
+_MOST_BYTES_A_PIXEL = 6
 _WAVELET_SLACK = 7 / 8  # One level fewer would cost a 2,000 px film four times as much.
 _DAMAGED = "truncated or damaged DICOM"
 _MULTI_FRAME = "multi-frame DICOM object"
@@ -47,8 +48,9 @@ _MULTI_FRAME = "multi-frame DICOM object"
 
 def decode_dicom(file: BinaryIO, least_side: int | None) -> Film:
     try:
-        _check_is_one_radiograph(parse_dicom(file, last_tag=_COLUMNS))
-        dataset = parse_dicom(file)
+        header = parse_dicom(file, last_tag=_COLUMNS)
+        _check_is_one_radiograph(header)
+        dataset = parse_dicom(file, pixel_bytes=_MOST_BYTES_A_PIXEL * header.Rows * header.Columns)
         return Film(
             shrink(display(_stored_pixels(dataset, least_side), dataset), least_side),
             age=parse_age(text_of(dataset, "PatientAge")),

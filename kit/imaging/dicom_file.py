@@ -10,17 +10,17 @@ from pydicom.filereader import read_dataset
 from pydicom.multival import MultiValue
 
 from kit.errors import RefusedImage
-from kit.imaging.film import MAX_PIXELS
 
-MAX_INFLATED_BYTES = 2 * MAX_PIXELS + 10_000_000
-
-_INFLATED_HEADER_BYTES = 4_000_000
+_INFLATED_HEADER_BYTES = 20_000_000
 _PREAMBLE_BYTES = 128
 _CHUNK_BYTES = 2**16
 
 
-def parse_dicom(file: BinaryIO, last_tag: int | None = None) -> Dataset:
-    """The whole data set, or its elements up to `last_tag`."""
+def parse_dicom(file: BinaryIO, last_tag: int | None = None, pixel_bytes: int = 0) -> Dataset:
+    """The whole data set, or its elements up to `last_tag`.
+
+    `pixel_bytes` is the room that a deflated file is given for its pixels.
+    """
     file.seek(0)
     head = file.read(_PREAMBLE_BYTES + 4)
     file.seek(len(head) if head[_PREAMBLE_BYTES:] == b"DICM" else 4 * head.startswith(b"DICM"))
@@ -29,9 +29,10 @@ def parse_dicom(file: BinaryIO, last_tag: int | None = None) -> Dataset:
     )
     syntax = meta.get("TransferSyntaxUID") or _guess_syntax(file)
     if syntax == uid.DeflatedExplicitVRLittleEndian:
-        file = _inflate(file, _INFLATED_HEADER_BYTES if last_tag else MAX_INFLATED_BYTES)
-        if not last_tag and file.tell() >= MAX_INFLATED_BYTES:
-            raise RefusedImage(f"over the limit of {MAX_INFLATED_BYTES // 10**6} MB when inflated")
+        limit = _INFLATED_HEADER_BYTES + pixel_bytes
+        file = _inflate(file, limit)
+        if not last_tag and file.tell() >= limit:
+            raise RefusedImage("its deflated pixels are not of the size that its header gives")
         file.seek(0)
     dataset = read_dataset(
         file,

@@ -4,6 +4,8 @@ import os
 from collections.abc import Collection, Iterator
 from pathlib import Path
 
+from kit.files import UNFINISHED
+
 _NOT_INPUTS = {
     ".ds_store",
     "__macosx",
@@ -32,25 +34,24 @@ def find_files(folder: Path, skip_folders: Collection[str] = ()) -> Iterator[str
 
     A folder that cannot be listed is yielded itself, so that it is refused and not overlooked.
     """
-    seen: set[str] = set()
+    # A link to a folder above is a loop too, and would bring in its other files.
+    seen = {str(above) for above in Path(os.path.realpath(folder)).parents}
+    pending = [(str(folder), True)]
+    while pending:
+        path, is_folder = pending.pop()
+        if not is_folder:
+            yield path
+        elif (real := os.path.realpath(path)) not in seen:
+            seen.add(real)
+            try:
+                pending += sorted(_entries(path, skip_folders), reverse=True)
+            except OSError:
+                yield path
 
-    def walk(current: str) -> Iterator[str]:
-        real = os.path.realpath(current)
-        if real in seen:
-            return
-        seen.add(real)
-        try:
-            entries = sorted(os.scandir(current), key=lambda entry: entry.name)
-        except OSError:
-            yield current
-            return
-        for entry in entries:
-            name = entry.name.lower()
-            if name in _NOT_INPUTS or name.startswith("._"):
-                continue
-            if not os.path.isdir(entry):
-                yield entry.path
-            elif name not in skip_folders:
-                yield from walk(entry.path)
 
-    return walk(str(folder))
+def _entries(folder: str, skip_folders: Collection[str]) -> Iterator[tuple[str, bool]]:
+    for entry in os.scandir(folder):
+        name, is_folder = entry.name.lower(), os.path.isdir(entry)
+        is_litter = name in _NOT_INPUTS or name.startswith(("._", *UNFINISHED))
+        if not is_litter and not (is_folder and name in skip_folders):
+            yield entry.path, is_folder

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from kit.datasets.cells import SPLIT_NAMES, read_label_lists
+from kit.datasets.cells import SPLIT_NAMES, label_columns
 from kit.datasets.matching import MASK_FOLDERS
 from kit.datasets.studies import Studies
 from kit.files import RUN_FILE
@@ -24,7 +24,7 @@ def read(data: Path) -> Studies | None:
     folders = [Path(os.path.relpath(file, data)).parts[:-1] for file in files]
     splits = [_split(parts) for parts in folders]
     names = pd.Series([_class_folder(parts) for parts in folders], dtype=object)
-    truth = read_label_lists(names)
+    truth = label_columns(names, lambda name: name.split("|"))
     if truth.empty:
         return None
     studies = Studies.of(pd.DataFrame({"path": files, "split": splits}), truth, exclusive=True)

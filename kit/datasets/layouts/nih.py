@@ -9,7 +9,9 @@ from kit.datasets import cells
 from kit.datasets.layouts.locate import find_main_table, find_named
 from kit.datasets.matching import match_files, stem
 from kit.datasets.studies import Box, Studies
+from kit.datasets.table_files import read_text
 from kit.datasets.tables import cell_error, column, read_table, require_columns
+from kit.errors import KitError
 from kit.imaging.preprocess import Region
 from kit.labels import FINDINGS, NORMAL, label_name
 
@@ -29,7 +31,7 @@ def read_labels(path: Path) -> Studies:
     if (wrong := unknown | ~truth.any(axis=1)).any():
         rule = "it must be 'No Finding', or some of the 14 findings joined by |"
         raise cell_error(path, rows["finding_labels"], wrong, rule)
-    stems = rows["image_index"].map(stem)
+    stems = rows["image_index"].map(_film_name)
     paths, causes = match_files(rows["image_index"], path.parent)
     boxes = _boxes(path.parent)
     table = pd.DataFrame(
@@ -51,11 +53,15 @@ def read_labels(path: Path) -> Studies:
     return Studies.of(table, truth.reindex(columns=[*FINDINGS, NORMAL], fill_value=0))
 
 
+def _film_name(cell: str) -> str:
+    return stem(cell.replace("\\", "/").rpartition("/")[2])
+
+
 def _splits(folder: Path) -> dict[str, str]:
     if path := find_named(folder, "splits"):
         rows = read_table(path, "image")
         require_columns(rows, ("split",), path)
-        names = rows["image"].map(stem)
+        names = rows["image"].map(_film_name)
         splits = cells.read_splits(rows["split"], path)
         if (twice := splits.groupby(names).transform("nunique") > 1).any():
             raise cell_error(path, rows["image"], twice, "that film is in two splits")
@@ -63,7 +69,10 @@ def _splits(folder: Path) -> dict[str, str]:
     listed: dict[str, str] = {}
     for name, split in (("train_val_list", "train"), ("test_list", "test")):
         if path := find_named(folder, name):
-            listed |= dict.fromkeys(map(stem, path.read_text("utf-8-sig").split()), split)
+            films = dict.fromkeys(map(_film_name, read_text(path).split()), split)
+            if twice := films.keys() & listed.keys():
+                raise KitError(f"{path}: {min(twice)} is in train_val_list too")
+            listed |= films
     return listed
 
 
@@ -78,7 +87,7 @@ def _boxes(folder: Path) -> dict[str, list[Box]]:
         for name, label, region in zip(
             rows["image_index"], rows["finding_label"], regions, strict=True
         ):
-            boxes[stem(name)].append(Box(label_name(label), region))
+            boxes[_film_name(name)].append(Box(label_name(label), region))
     return boxes
 
 
