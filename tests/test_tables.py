@@ -27,6 +27,7 @@ SAVED_AS = {
     "spaces around quotes": CLEAN.replace("covid19", ' "covid19" ').replace("007", "\xa0007\u200b"),
     "the key as a title": "Path\n" + CLEAN.replace(",", ";"),
     "two files joined": CLEAN.replace("img/b", "\ufeffpath,label,patient_id,split\nimg/b"),
+    "whole numbers with a point": CLEAN.replace(",7,", ",7.0,"),
     "a drive letter": CLEAN.replace("img/", "D:\\Export\\img\\"),
     "other extensions": CLEAN.replace(".png", ".dcm.jpg").replace("img/", ""),
 }

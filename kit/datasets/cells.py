@@ -35,9 +35,13 @@ def each_distinct(cells: pd.Series, parse: Callable[[str], object]) -> pd.Series
     return cells.map({cell: parse(cell) for cell in cells.unique()})
 
 
+def one_spelling(cells: pd.Series) -> pd.Series:
+    """Of accents, and of whole numbers saved as 7.0, or one patient could pass for two."""
+    return cells.str.normalize("NFC").str.replace(r"^(\d+)\.0$", r"\1", regex=True)
+
+
 def blank_if_unknown(cells: pd.Series) -> pd.Series:
-    """Accents get one spelling too, or one patient's id could pass for two."""
-    return cells.str.normalize("NFC").mask(cells.str.lower().isin(_UNKNOWN), "")
+    return one_spelling(cells).mask(cells.str.lower().isin(_UNKNOWN), "")
 
 
 def patient_facts(age: pd.Series, sex: pd.Series, view: pd.Series) -> dict[str, pd.Series]:

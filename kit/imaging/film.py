@@ -81,7 +81,7 @@ def parse_age(text: str) -> float | None:
 
 
 def parse_sex(text: str) -> str:
-    return {"M": "M", "MALE": "M", "F": "F", "FEMALE": "F"}.get(text.strip().upper(), "")
+    return {"M": "M", "MALE": "M", "F": "F", "FEMALE": "F"}.get(text.strip(" .").upper(), "")
 
 
 def parse_view(text: str) -> str:

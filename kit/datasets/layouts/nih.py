@@ -39,7 +39,7 @@ def read_labels(path: Path) -> Studies:
             "path": paths,
             "left_out": causes,
             "source": "nih",
-            "patient_id": rows["patient_id"],
+            "patient_id": cells.one_spelling(rows["patient_id"]),
             "order": pd.to_numeric(column(rows, "follow_up"), errors="coerce"),
             "split": stems.map(_splits(path.parent)).fillna(""),
             "boxes": [tuple(boxes.get(name, ())) for name in stems],
