@@ -93,6 +93,7 @@ FORMS = {
     "float tiff": lambda: picture(GREY / np.float32(255), "TIFF"),
     "dicom": lambda: dicom(TWELVE, 12),
     "dicom rgb": lambda: dicom(np.dstack([GREY] * 3), photometric="RGB"),
+    "dicom rgb, 16 bits": lambda: dicom(np.dstack([TWELVE] * 3), photometric="RGB"),
     "no preamble": lambda: dicom(TWELVE, 12)[132:],
     "marker but no preamble": lambda: dicom(TWELVE, 12)[128:],
     "no file meta": without_meta,

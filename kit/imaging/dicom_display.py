@@ -14,7 +14,8 @@ _PADDING = ("PixelPaddingValue", "PixelPaddingRangeLimit")
 def display(stored: np.ndarray, dataset: Dataset) -> np.ndarray:
     stored = stored.astype(stored.dtype.newbyteorder("="), copy=False)
     if stored.ndim == 3:
-        return to_eight_bits(cv2.cvtColor(stored, cv2.COLOR_RGB2GRAY))
+        colours = stored if stored.dtype == np.uint8 else stored.astype(np.float32)
+        return to_eight_bits(cv2.cvtColor(colours, cv2.COLOR_RGB2GRAY))
     if stored.itemsize > 2:
         return _grey_levels(stored.astype(np.float64), dataset)
     # Work out each stored value once, not once a pixel.
