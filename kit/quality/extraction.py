@@ -1,0 +1,146 @@
+"""Sentences → triplets, and the stage that trains it."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from kit.networks.extractor import build_extractor, tagging_loss
+from kit.quality.scores import extraction_scores
+from kit.quality.triplets import RELATIONS, Sentence, Span, Triplet
+from kit.text.pieces import padded
+from kit.training.stage import Batch, Picks, Stage, first_draws, in_batches
+from kit.training.text_model import TextModel
+
+Words = tuple[int, int]  # The first word and the last.
+
+_BATCH, _SENTENCES_IN_MEMORY = 128, 4096
+_FALSE_HEAD_SHARE = 0.1
+
+
+class Extractor:
+    def __init__(self, text_model: TextModel, width: int) -> None:
+        self.text_model = text_model
+        self.model = build_extractor(text_model.spec.width, width, len(RELATIONS))
+
+    def extract(self, texts: Sequence[str]) -> list[Sentence]:
+        found: list[Sentence] = []
+        for at in range(0, len(texts), _SENTENCES_IN_MEMORY):
+            sentences = [Sentence(text) for text in texts[at : at + _SENTENCES_IN_MEMORY]]
+            found += self._extract(sentences, word_vectors(self.text_model, sentences))
+        return found
+
+    def stage(self, train: Sequence[Sentence], val: Sequence[Sentence], seed: int) -> Stage:
+        sentences = [*train, *val]
+        vectors = word_vectors(self.text_model, sentences)
+
+        def batch(picks: Picks) -> Batch:
+            rows = picks[:, 0]
+            randoms = (np.random.default_rng([seed, *pick]) for pick in picks)
+            tagged = [_tags(sentences[row], r) for row, r in zip(rows, randoms, strict=True)]
+            head, heads, tails = zip(*tagged, strict=True)
+            targets = {
+                name: padded([one + 1 for one in tags], "float32") - 1
+                for name, tags in (("heads", heads), ("tails", tails))
+            }
+            return _inputs([vectors[row] for row in rows], head), targets
+
+        def validate() -> dict[str, float]:
+            loss = 0.0
+            for picks in in_batches(first_draws(np.arange(len(train), len(sentences))), _BATCH):
+                inputs, targets = batch(picks)
+                for name, logits in self.model.predict_on_batch(inputs).items():
+                    loss += float(np.sum(tagging_loss(targets[name], logits))) / len(val)
+            found = self._extract(val, vectors[len(train) :])
+            return {"val_loss": loss, "val_f1": extraction_scores(val, found)["f1"]}
+
+        losses = {"heads": tagging_loss, "tails": tagging_loss}
+        return Stage(self.model, losses, lambda _: np.arange(len(train)), batch, validate)
+
+    def _extract(self, sentences: Sequence[Sentence], vectors: list[np.ndarray]) -> list[Sentence]:
+        no_head = [(row, (0, -1)) for row, words in enumerate(vectors) if len(words)]
+        heads = [
+            (row, head)
+            for row, _, logits in self._tag("heads", no_head, vectors)
+            for head in pair_up(*logits.T)
+        ]
+        triplets: list[list[Triplet]] = [[] for _ in sentences]
+        for row, head, logits in self._tag("tails", heads, vectors):
+            words = sentences[row].words
+            for at, relation in enumerate(RELATIONS):
+                triplets[row] += [
+                    Triplet(_characters(words, head), relation, _characters(words, tail))
+                    for tail in pair_up(logits[:, 2 * at], logits[:, 2 * at + 1])
+                ]
+        each = zip(sentences, triplets, strict=True)
+        return [replace(sentence, triplets=tuple(found)) for sentence, found in each]
+
+    def _tag(
+        self, output: str, asked: list[tuple[int, Words]], vectors: list[np.ndarray]
+    ) -> Iterator[tuple[int, Words, np.ndarray]]:
+        asked = sorted(asked, key=lambda one: len(vectors[one[0]]))
+        for at in range(0, len(asked), _BATCH):
+            part = asked[at : at + _BATCH]
+            marks = [_marks(len(vectors[row]), head) for row, head in part]
+            outputs = self.model.predict_on_batch(_inputs([vectors[r] for r, _ in part], marks))
+            for (row, head), logits in zip(part, outputs[output], strict=True):
+                yield row, head, logits[: len(vectors[row])]
+
+
+def pair_up(starts: np.ndarray, ends: np.ndarray) -> list[Words]:
+    """Each start whose probability is over 0.5, with the nearest such end that is not before it."""
+    lasts = np.flatnonzero(ends > 0)
+    firsts = (first for first in np.flatnonzero(starts > 0) if (lasts >= first).any())
+    return [(int(first), int(lasts[lasts >= first][0])) for first in firsts]
+
+
+def word_vectors(text_model: TextModel, sentences: Sequence[Sentence]) -> list[np.ndarray]:
+    """For each word, the mean of its pieces' vectors. A long sentence is read in windows."""
+    pieces, room = text_model.pieces, text_model.pieces.limit - 2
+    spelled = [[pieces.ids(one.at(word)) for word in one.words] for one in sentences]
+    ids = [[piece for word in words for piece in word] for words in spelled]
+    windows = [[one[at : at + room] for at in range(0, len(one) or 1, room)] for one in ids]
+    encoded = iter(text_model.vectors([pieces.framed(w) for its in windows for w in its]))
+    found = []
+    for words, its in zip(spelled, windows, strict=True):
+        rows = np.concatenate([next(encoded)[1:-1] for _ in its]).astype("float32")
+        sizes = np.array([len(word) for word in words], int)
+        means = np.zeros((len(words), rows.shape[1]), "float32")
+        np.add.at(means, np.repeat(np.arange(len(words)), sizes), rows)
+        found.append((means / np.maximum(sizes, 1)[:, None]).astype("float16"))
+    return found
+
+
+def _tags(sentence: Sentence, random: np.random.Generator) -> tuple[np.ndarray, ...]:
+    """One head, all the heads' tags, and that head's tails' tags. A false head has no tails."""
+    count = len(sentence.words)
+    spans = [(_words(sentence, one.head), _words(sentence, one.tail)) for one in sentence.triplets]
+    if spans and random.random() > _FALSE_HEAD_SHARE:
+        chosen = spans[random.integers(len(spans))][0]
+    else:
+        first = int(random.integers(count))
+        chosen = first, min(first + int(random.integers(3)), count - 1)
+    heads, tails = np.zeros((count, 2)), np.zeros((count, len(RELATIONS), 2))
+    for (head, tail), triplet in zip(spans, sentence.triplets, strict=True):
+        heads[head, (0, 1)] = 1
+        if head == chosen:
+            tails[tail, RELATIONS.index(triplet.relation), (0, 1)] = 1
+    return _marks(count, chosen), heads, tails.reshape(count, -1)
+
+
+def _inputs(vectors: Sequence[np.ndarray], marks: Sequence[np.ndarray]) -> dict[str, np.ndarray]:
+    return {"vectors": padded(vectors, "float32"), "head": padded(marks, "float32")}
+
+
+def _marks(count: int, head: Words) -> np.ndarray:
+    places = np.arange(count)[:, None]
+    return (head[0] <= places) & (places <= head[1])
+
+
+def _words(sentence: Sentence, span: Span) -> Words:
+    inside = [at for at, word in enumerate(sentence.words) if span[0] <= word[0] < span[1]]
+    return inside[0], inside[-1]
+
+
+def _characters(words: Sequence[Span], span: Words) -> Span:
+    return words[span[0]][0], words[span[1]][1]

@@ -1,0 +1,74 @@
+"""Real sentences for the extractor to train on, labelled by rule. Nothing else uses the rule."""
+
+import re
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from kit.quality.knowledge import Knowledge
+from kit.quality.standard import Entity, standard_entities
+from kit.quality.triplets import IS, IS_NOT, Sentence, Triplet, sentences_of
+
+_DENIAL = re.compile(r"\b(?:no|not|without|negative for|free of|removed|removal)\b", re.IGNORECASE)
+# All that may stand between a head and its tail.
+_LINK = re.compile(
+    r"(?: (?:is|are|was|were|has|have|been|appears?|not|of|the|both|left|right|\w+ly))* ",
+    re.IGNORECASE,
+)
+_REPEATS = 3  # Of the few real sentences that have a triplet.
+
+
+class Rule:
+    def __init__(self, knowledge: Knowledge) -> None:
+        def patterns(entities: Iterable[Entity]) -> list[tuple[Entity, re.Pattern, re.Pattern]]:
+            faults = (entity for entity in entities if entity.fault)
+            return [(one, _any_of(one.heads), _any_of(one.tails or one.heads)) for one in faults]
+
+        self._training = patterns(standard_entities(knowledge))
+        self._all = patterns(standard_entities(knowledge, ("train", "val", "test")))
+
+    def label(self, text: str) -> Sentence | None:
+        """None where it cannot tell, or where the sentence has a wording that is held out."""
+        triplets: list[Triplet] = []
+        for (entity, heads, tails), (_, all_heads, all_tails) in zip(
+            self._training, self._all, strict=True
+        ):
+            if not (all_heads.search(text) and all_tails.search(text)):
+                continue
+            found = [
+                triplet
+                for head in heads.finditer(text)
+                for tail in (tails.finditer(text) if entity.tails else [head])
+                if (triplet := _triplet(entity, head, tail))
+            ]
+            if not found:
+                return None
+            triplets += found
+        return Sentence(text, tuple(triplets))
+
+
+def rule_labelled(
+    reports: Iterable[str], knowledge: Knowledge, most: int, seed: int
+) -> list[Sentence]:
+    """Up to `most` distinct sentences with a triplet, repeated, and as many without one."""
+    rule = Rule(knowledge)
+    texts = sorted({text for report in reports for text in sentences_of(report)})
+    labelled = (rule.label(texts[at]) for at in np.random.default_rng(seed).permutation(len(texts)))
+    sure = [sentence for sentence in labelled if sentence]
+    stating = [sentence for sentence in sure if sentence.triplets]
+    return (stating * _REPEATS)[:most] + [one for one in sure if not one.triplets][:most]
+
+
+def _triplet(entity: Entity, head: re.Match[str], tail: re.Match[str]) -> Triplet | None:
+    text, (first, last) = head.string, sorted([head.span(), tail.span()])
+    if entity.tails and not _LINK.fullmatch(text[first[1] : last[0]]):
+        return None
+    clause = re.split(r"[;:]|\bbut\b", text[: last[0]])[-1]
+    denied = bool(_DENIAL.search(clause))
+    relation = IS_NOT if denied else IS
+    return Triplet(head.span(), relation, tail.span(), entity.fault, entity.present != denied)
+
+
+def _any_of(phrases: Sequence[str]) -> re.Pattern[str]:
+    longest_first = sorted(phrases, key=len, reverse=True)
+    return re.compile(rf"\b(?:{'|'.join(map(re.escape, longest_first))})\b", re.IGNORECASE)

@@ -1,0 +1,31 @@
+"""The settings of the extractor and the aligner. `docs/triplets.md` describes each."""
+
+from typing import Annotated
+
+from pydantic import BaseModel, Field
+
+from kit.training.settings import FitSettings
+
+AtLeastOne = Annotated[int, Field(ge=1)]
+
+
+class TripletSettings(BaseModel):
+    """A mixin for a system's settings."""
+
+    text_weights: str = "sentence-transformers/all-MiniLM-L6-v2"
+    reports: str = ""
+    generated_sentences: Annotated[int, Field(ge=50)] = 12_000
+    extractor_epochs: AtLeastOne = 6
+    extractor_width: AtLeastOne = 96
+    aligner_epochs: AtLeastOne = 4
+
+
+def stage_settings(seed: int, epochs: int, batch_size: int, rate: float) -> FitSettings:
+    return FitSettings(
+        seed=seed,
+        precision="float32",
+        epochs=epochs,
+        batch_size=batch_size,
+        learning_rate=rate,
+        gradient_clip=1.0,
+    )
