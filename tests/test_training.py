@@ -2,7 +2,6 @@
 
 import json
 import shutil
-from types import SimpleNamespace
 
 import keras
 import numpy as np
@@ -109,7 +108,7 @@ def test_an_interrupted_run_resumes_to_the_same_weights(cached_run, tmp_path, mo
 def test_a_cache_that_would_not_fit_is_not_used_and_changes_nothing(
     cached_run, tmp_path, monkeypatch, caplog
 ):
-    monkeypatch.setattr(pipeline.shutil, "disk_usage", lambda _: SimpleNamespace(free=1000))
+    monkeypatch.setattr(pipeline, "_DISK_SHARE", 0)
     assert_same_weights(cached_run, train("vit8", (), "tiny", CACHED, tmp_path))
     assert "Not caching" in caplog.text
 

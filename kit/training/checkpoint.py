@@ -10,13 +10,18 @@ import keras
 import numpy as np
 import safetensors.numpy
 
+from kit.errors import KitError
 from kit.files import replacing
+from kit.training.run_folder import MAKE_ROOM
 
 
 def save(path: Path, variables: Sequence[keras.Variable], progress: dict[str, Any]) -> None:
     tensors = {str(at): np.asarray(variable.numpy()) for at, variable in enumerate(variables)}
     with replacing(path) as partial:
-        safetensors.numpy.save_file(tensors, partial, {"progress": json.dumps(progress)})
+        try:
+            safetensors.numpy.save_file(tensors, partial, {"progress": json.dumps(progress)})
+        except safetensors.SafetensorError as error:  # Its name for a full disk.
+            raise KitError(f"cannot write {path}: {error}. {MAKE_ROOM}") from error
 
 
 def restore_mean(paths: Sequence[Path], variables: Sequence[keras.Variable]) -> None:

@@ -8,6 +8,7 @@ import numpy as np
 
 from kit.datasets.studies import Studies
 from kit.datasets.survey import survey
+from kit.errors import KitError
 from kit.imaging.film import Film
 from kit.imaging.preprocess import Preprocessing, Region, prepare, to_input
 from kit.training.array_file import ArrayFile
@@ -35,6 +36,12 @@ def prepare_films(
     """Survey the studies, and store each readable film as the network will see it."""
     file = ArrayFile(path, (steps.size, steps.size), np.uint8)
     position_of = np.cumsum(studies.table["left_out"].to_numpy() == "") - 1
+    count = int((studies.table["left_out"] == "").sum())
+    if file.share_of_free_disk(count) > 1:
+        raise KitError(
+            f"the prepared films need {count * file.item_bytes / 1e9:.2g} GB in {path.parent}; "
+            "make room, or choose an --out on another disk"
+        )
     regions: dict[int, Region] = {}
 
     def keep(row: int, film: Film) -> None:

@@ -12,6 +12,7 @@ import pandas as pd
 from kit.errors import KitError
 from kit.parallel import progress
 from kit.training import checkpoint, schedule
+from kit.training.distribution import cluster
 from kit.training.learner import Learner
 from kit.training.settings import FitSettings
 from kit.training.stage import Stage
@@ -33,15 +34,22 @@ class _Progress:
 
 
 def fit(stage: Stage, settings: FitSettings, folder: Path) -> pd.DataFrame:
-    """Train, or carry on from the checkpoint in `folder`. Ends with the weights to keep."""
+    """Train, or carry on from the checkpoint in `folder`. Ends with the weights to keep.
+
+    Only the chief touches `folder`. The other workers take its weights at the start and the end.
+    """
     learner, last, done = Learner(stage, settings), folder / "last.safetensors", _Progress()
+    is_chief = cluster().is_chief
 
     def kept_files() -> list[Path]:
         epochs = schedule.kept_epochs(settings, done.history)
         return [folder / f"epoch-{epoch + 1}.safetensors" for epoch in epochs]
 
-    if last.exists():
+    if is_chief and last.exists():
         done = _Progress(**checkpoint.restore(last, learner.state))
+    done = _Progress(**cluster().from_chief(asdict(done)))
+    cluster().copy_from_chief(learner.state)
+    if done.step:
         log.info("Resuming at step %d", done.step)
     per_epoch = learner.steps_per_epoch
     total, saved_at = settings.epochs * per_epoch, time.monotonic()
@@ -59,14 +67,16 @@ def fit(stage: Stage, settings: FitSettings, folder: Path) -> pd.DataFrame:
         ends_epoch = done.step % per_epoch == 0
         if ends_epoch:
             _end_epoch(stage, done, rate)
-            if len(done.history) - 1 in schedule.kept_epochs(settings, done.history):
+            if is_chief and len(done.history) - 1 in schedule.kept_epochs(settings, done.history):
                 checkpoint.save(kept_files()[-1], learner.weights, {})
-        if ends_epoch or time.monotonic() - saved_at > CHECKPOINT_SECONDS:
+        if is_chief and (ends_epoch or time.monotonic() - saved_at > CHECKPOINT_SECONDS):
             checkpoint.save(last, learner.state, asdict(done))
             saved_at = time.monotonic()
             for stale in set(folder.glob("epoch-*")) - set(kept_files()):
                 stale.unlink()
-    checkpoint.restore_mean(kept_files(), learner.weights)
+    if is_chief:
+        checkpoint.restore_mean(kept_files(), learner.weights)
+    cluster().copy_from_chief(learner.weights)
     kept = schedule.kept_epochs(settings, done.history)
     if len(kept) > 1:
         log.info("The mean of the last %d epochs: %s", len(kept), _listed(stage.validate()))
@@ -74,7 +84,8 @@ def fit(stage: Stage, settings: FitSettings, folder: Path) -> pd.DataFrame:
 
 
 def _end_epoch(stage: Stage, done: _Progress, rate: float) -> None:
-    scores = {"loss": done.epoch_loss, **stage.validate()}
+    # The schedule follows these, so a last digit that differed would part the workers.
+    scores = cluster().from_chief({"loss": done.epoch_loss, **stage.validate()})
     epoch = len(done.history) + 1
     done.history.append({"epoch": epoch, "learning_rate": rate, **scores, "seconds": done.seconds})
     done.epoch_loss = 0.0

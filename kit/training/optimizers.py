@@ -6,6 +6,7 @@ from typing import Any
 import keras
 
 from kit.networks.layers import Tensor
+from kit.training.precision import policy_name
 from kit.training.settings import FitSettings
 from kit.training.stage import HEAD
 
@@ -14,9 +15,17 @@ _SGD_MOMENTUM = 0.9
 
 def make_optimizer(settings: FitSettings, rate_factors: Mapping[str, float]) -> keras.Optimizer:
     factors = {HEAD: settings.head_rate_factor, **rate_factors}
-    if settings.optimizer == "sgd":
-        return LayerwiseSgd(factors, momentum=_SGD_MOMENTUM, global_clipnorm=settings.gradient_clip)
-    return LayerwiseAdam(factors, global_clipnorm=settings.gradient_clip)
+    clip = settings.gradient_clip
+    optimizer = (
+        LayerwiseSgd(factors, momentum=_SGD_MOMENTUM, global_clipnorm=clip)
+        if settings.optimizer == "sgd"
+        else LayerwiseAdam(factors, global_clipnorm=clip)
+    )
+    # Small gradients vanish in float16. Keras would only see to it if the outermost model had
+    # been made under that policy, and a stage's is not.
+    if policy_name(settings.precision) == "mixed_float16":
+        return keras.optimizers.LossScaleOptimizer(optimizer)
+    return optimizer
 
 
 class _Layerwise(keras.Optimizer):

@@ -2,7 +2,6 @@
 
 import hashlib
 import logging
-import shutil
 from functools import partial
 from itertools import islice
 from pathlib import Path
@@ -16,6 +15,7 @@ from kit.networks.backbones import find_backbone
 from kit.parallel import ordered_map, progress
 from kit.training.array_file import ArrayFile
 from kit.training.augment import VIEW_SETTINGS, View, draw_view
+from kit.training.distribution import cluster
 from kit.training.films import PreparedFilms
 from kit.training.network import Network, Objective
 from kit.training.settings import Settings
@@ -51,7 +51,7 @@ class Pipeline:
         self.distiller = distiller
         self._opinions: dict[tuple[int, int], np.ndarray] = {}
         self.cache: ArrayFile | None = None
-        self._first_slot = np.zeros(0, int)
+        self._cached_keys = np.zeros(0, int)
 
     def stage(self, network: Network, cache_folder: Path | None) -> Stage:
         settings, losses = self.settings, self.objective.losses
@@ -77,42 +77,43 @@ class Pipeline:
 
     def _cache_activations(self, frozen: keras.Model, folder: Path) -> None:
         """From here on, batches hold `frozen`'s outputs instead of images, if the disk has room."""
-        view_counts = np.zeros(len(self.films.positions), int)
-        view_counts[self.val_picks[:, 0]] = 1
         schedule = self.objective.epoch_rows, self.settings
-        steps = self.settings.epochs * steps_per_epoch(*schedule)
-        for picks in islice(training_picks(*schedule), steps):
-            np.maximum.at(view_counts, picks[:, 0], self._views(picks) + 1)
-        first_slot = view_counts.cumsum() - view_counts
-        rows = np.arange(len(view_counts)).repeat(view_counts)
-        wanted = np.c_[rows, np.arange(len(rows)) - first_slot[rows]]
+        steps = islice(training_picks(*schedule), self.settings.epochs * steps_per_epoch(*schedule))
+        own = [share for picks in steps for share in cluster().shares(picks)]
+        keys = np.unique(self._keys(np.concatenate([self.val_picks, *own])))
+        batches = in_batches(np.c_[np.divmod(keys, self.settings.cached_views)], FORWARD_BATCH)
 
-        path = folder / self._cache_name(frozen, view_counts)
+        path = folder / self._cache_name(frozen, keys, batches[0])
         cache = ArrayFile(path, frozen.output.shape[1:], frozen.output.dtype)
-        done = len(cache)
-        needed = (len(wanted) - done) * cache.item_bytes
-        if needed > _DISK_SHARE * shutil.disk_usage(path.parent).free:
+        if cache.share_of_free_disk(len(keys)) > _DISK_SHARE:
             log.warning(
                 "Not caching the frozen layers: %.1f GB is over half the free disk space. "
                 "Training will take longer.",
-                needed / 1e9,
+                len(keys) * cache.item_bytes / 1e9,
             )
             path.unlink()
             return
-        batches = in_batches(wanted[done:], FORWARD_BATCH)
-        images = ordered_map(self._images, batches)
-        for batch in progress(images, "Frozen layers", len(batches), unit="batch"):
-            cache.write(len(cache), frozen.predict_on_batch(batch))
-        self.cache, self._first_slot = cache, first_slot
+        # Whole batches, so that a resumed run computes the same last digits.
+        done = len(cache) // FORWARD_BATCH
+        images = ordered_map(self._images, batches[done:])
+        shown = progress(images, "Frozen layers", len(batches), done, unit="batch")
+        for number, batch in enumerate(shown, start=done):
+            cache.write(number * FORWARD_BATCH, frozen.predict_on_batch(batch))
+        self.cache, self._cached_keys = cache, keys
 
-    def _cache_name(self, frozen: keras.Model, view_counts: np.ndarray) -> str:
+    def _cache_name(self, frozen: keras.Model, keys: np.ndarray, sample: Picks) -> str:
         """Named by all that decides its contents, so runs can share it and it is never stale."""
+        # The sample tells apart networks that have the same weights, such as two strides.
+        outputs = frozen.predict_on_batch(self._images(sample))
         digest = hashlib.sha256()
-        for array in (self.films.positions, view_counts, *frozen.get_weights()):
+        for array in (self.films.positions, keys, outputs, *frozen.get_weights()):
             digest.update(array.tobytes())
-        views = self.settings.model_dump(include={"seed", *VIEW_SETTINGS})
-        output = frozen.output.shape, frozen.output.dtype
-        return fingerprint(digest.hexdigest(), sha256(self.films.file.path), views, output)
+        views = self.settings.model_dump(include={"seed", "cached_views", *VIEW_SETTINGS})
+        return fingerprint(digest.hexdigest(), sha256(self.films.file.path), views)
+
+    def _keys(self, picks: Picks) -> np.ndarray:
+        """A number for each view of each film."""
+        return picks[:, 0] * self.settings.cached_views + self._views(picks)
 
     def _views(self, picks: Picks) -> np.ndarray:
         limit = self.settings.cached_views
@@ -147,7 +148,7 @@ class Pipeline:
         if self.cache is None:
             images = self._images(picks)
         else:
-            images = self.cache.read(self._first_slot[rows] + self._views(picks))
+            images = self.cache.read(np.searchsorted(self._cached_keys, self._keys(picks)))
         targets = [
             self.objective.targets(row, view.from_film(self.films.regions[row]))
             for row, view in zip(rows, self._draw_views(picks), strict=True)

@@ -13,11 +13,15 @@ _FIRST_BFLOAT16_GPU = (8, 0)
 def dtype_policy(name: str) -> Iterator[None]:
     """Layers made inside compute in this policy; `auto` picks the fastest."""
     before = keras.config.dtype_policy()
-    keras.config.set_dtype_policy(_fastest_policy() if name == "auto" else name)
+    keras.config.set_dtype_policy(policy_name(name))
     try:
         yield
     finally:
         keras.config.set_dtype_policy(before)
+
+
+def policy_name(setting: str) -> str:
+    return _fastest_policy() if setting == "auto" else setting
 
 
 def _fastest_policy() -> str:

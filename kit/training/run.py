@@ -2,8 +2,10 @@
 
 import json
 import logging
+import shutil
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Generic
@@ -14,10 +16,11 @@ from kit.datasets.split_file import unreadable_in, write_split
 from kit.datasets.studies import Studies
 from kit.datasets.tables import write_table
 from kit.errors import KitError
-from kit.files import PathLike, fingerprint
+from kit.files import PathLike, fingerprint, locked
 from kit.labels import snake_case
 from kit.scoring import plots
 from kit.scoring.results import METRICS_FILE
+from kit.training.distribution import cluster, explaining_tensorflow_errors
 from kit.training.fit import fit, sweep_learning_rate
 from kit.training.run_folder import RUNS, RunFolder, data_fingerprint
 from kit.training.settings import FitSettings
@@ -52,20 +55,22 @@ class Run(ABC, Generic[SystemSettings]):
     ) -> None:
         self.system, self.preset = system, preset
         self.settings = system.configure(preset, changes)
-        self.given = self.load(data, where) if data else None
-        if self.given is None:
+        if not data:
             if not self.settings.epochs:
                 raise KitError("with epochs=0 the weights are only calibrated, which needs --data")
             log.warning("No --data: training on synthetic phantoms, which are not real films.")
-        identity = fingerprint(
-            system.name,
-            self.settings.without_paths(),
-            self.open_sources(),
-            self.given and data_fingerprint(self.given),
-        )
+        with explaining_tensorflow_errors():
+            with cluster().chief_first():
+                self.given = self.load(data, where) if data else None
+                checksums = self.open_sources()
+            films = self.given and data_fingerprint(self.given)
+            identity = fingerprint(system.name, self.settings.without_paths(), checksums, films)
+            cluster().require_same(identity, "data, settings or starting weights")
         sources = snake_case(" ".join(self.given.sources[:2])) if self.given else "phantoms"
         name = f"{system.name}-{preset}-{sources}-{identity[:8]}"
         self.folder = RunFolder(Path(out) if out else runs / name, identity)
+        if not cluster().is_chief:
+            self.folder = self.folder.scratch_of(cluster().worker)
         self.title = f"{system.name} on {sources.replace('_', ' ')}"
         self._histories: list[pd.DataFrame] = []
 
@@ -85,24 +90,30 @@ class Run(ABC, Generic[SystemSettings]):
         raise KitError(f"{self.system.name} has no learning-rate sweep")
 
     def train(self, overwrite: bool, shared_cache: Path | None = None) -> RunResult:
-        path = self.folder.path
-        if self.folder.is_finished() and not overwrite:
-            log.warning("%s is already finished; pass --overwrite to train it again.", path)
-        else:
-            self.folder.begin(overwrite)
-            self.build(shared_cache or self.folder.cache)
-            self.folder.finish()
-        history = pd.read_csv(path / HISTORY_FILE) if self.settings.epochs else pd.DataFrame()
-        metrics = json.loads((path / METRICS_FILE).read_bytes())
-        return RunResult(path, history, metrics, unreadable_in(path))
+        """Every worker returns the chief's result."""
+        if shared_cache and cluster().workers > 1:
+            raise KitError("a comparison runs on one machine; unset TF_CONFIG")
+        with self._working():
+            if not cluster().from_chief(self.folder.is_finished() and not overwrite):
+                self.folder.begin(overwrite or not cluster().is_chief)
+                self.build(shared_cache or self.folder.cache)
+                self.folder.finish()
+            elif cluster().is_chief:
+                log.warning(
+                    "%s is already finished; pass --overwrite to train it again.", self.folder.path
+                )
+            results = self._results() if cluster().is_chief else ()
+            path, history, *rest = cluster().from_chief(results)
+        return RunResult(Path(path), pd.DataFrame(history), *rest)
 
     def sweep(self, overwrite: bool) -> pd.DataFrame:
-        if not self.folder.is_finished():
-            self.folder.begin(overwrite)
-        table = sweep_learning_rate(self.stage_to_sweep(), self.settings)
-        write_table(table, self.folder.path / "sweep.csv")
-        plots.save(plots.sweep(table, self.title), self.folder.path / "sweep.png")
-        self.folder.clear_cache()
+        with self._working():
+            if not self.folder.is_finished():
+                self.folder.begin(overwrite or not cluster().is_chief)
+            table = sweep_learning_rate(self.stage_to_sweep(), self.settings)
+            write_table(table, self.folder.path / "sweep.csv")
+            plots.save(plots.sweep(table, self.title), self.folder.path / "sweep.png")
+            self.folder.clear_cache()
         return table
 
     def fit(self, name: str, stage: Stage, settings: FitSettings) -> pd.DataFrame:
@@ -120,6 +131,24 @@ class Run(ABC, Generic[SystemSettings]):
         counts = listed.usable().table["split"].value_counts()
         films = ", ".join(f"{count} {split}" for split, count in counts.items())
         log.info("%s: %s films; labels %s", self.folder.path, films, ", ".join(listed.labels))
+
+    @contextmanager
+    def _working(self) -> Iterator[None]:
+        with (
+            explaining_tensorflow_errors(),
+            self.folder.explaining_a_full_disk(),
+            locked(self.folder.cache),  # A second command on the same folder waits.
+        ):
+            yield
+        if not cluster().is_chief:
+            shutil.rmtree(self.folder.path, ignore_errors=True)
+
+    def _results(self) -> Sequence[Any]:
+        """The fields of `RunResult`, as plain values."""
+        path = self.folder.path
+        history = pd.read_csv(path / HISTORY_FILE).to_dict("list") if self.settings.epochs else {}
+        metrics = json.loads((path / METRICS_FILE).read_bytes())
+        return str(path), history, metrics, int(unreadable_in(path))
 
 
 def split_to_score(studies: Studies) -> str:

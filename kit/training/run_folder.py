@@ -1,8 +1,10 @@
 """A run's folder: what it holds, and whether a command may carry on in it."""
 
+import errno
 import json
-import os
 import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,17 +13,21 @@ import pandas as pd
 from kit.datasets.patient import Patient
 from kit.datasets.studies import Studies
 from kit.errors import KitError
-from kit.files import RUN_FILE, fingerprint, write_text
+from kit.files import RUN_FILE, fingerprint, sha256, write_text
+from kit.parallel import ordered_map, progress
 from kit.serving.bundle import IN_RUN_FOLDER
 
 RUNS = Path("runs")
+MAKE_ROOM = "Make room, and the same command will carry on"
+
+_NO_ROOM = errno.ENOSPC, errno.EDQUOT, errno.EFBIG
 
 
 def data_fingerprint(studies: Studies) -> str:
-    """Changes with any film, label or split, but not with the working directory."""
+    """Changes with any film, label or split, but not when the data is moved or copied."""
     table = studies.table
     present = table.loc[table["left_out"] == "", "path"]
-    files = [(os.path.realpath(p), (s := os.stat(p)).st_size, s.st_mtime_ns) for p in present]
+    files = list(progress(ordered_map(_checksum, map(Path, present)), "Checksums", len(present)))
     facts = table[
         [
             "patient_id",
@@ -36,6 +42,13 @@ def data_fingerprint(studies: Studies) -> str:
     ].astype(str)
     rows = pd.util.hash_pandas_object(pd.concat([facts, studies.truth], axis=1))
     return fingerprint(files, studies.labels, rows.tolist())
+
+
+def _checksum(file: Path) -> str:
+    try:
+        return sha256(file) if file.is_file() else ""
+    except OSError:  # The survey will list it as unreadable.
+        return ""
 
 
 @dataclass(frozen=True)
@@ -55,6 +68,21 @@ class RunFolder:
     def checkpoints(self) -> Path:
         return self.path / "checkpoints"
 
+    def scratch_of(self, worker: int) -> "RunFolder":
+        """Where a worker other than the chief keeps its cache, whether or not they share a disk."""
+        path = self.path.resolve()
+        return RunFolder(path.with_name(f".{path.name}-worker-{worker}"), self.identity)
+
+    @contextmanager
+    def explaining_a_full_disk(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            if error.errno not in _NO_ROOM:
+                raise
+            where = error.filename or self.path
+            raise KitError(f"cannot write {where}: {error.strerror}. {MAKE_ROOM}") from error
+
     def is_finished(self) -> bool:
         return (
             self._state() == {"identity": self.identity, "finished": True} and self.bundle.exists()
@@ -73,6 +101,8 @@ class RunFolder:
                 f"{self.path} holds a run with other data or settings; choose another --out, or "
                 "pass --overwrite"
             )
+        # Half-cleared checkpoints must not pass for either run's.
+        write_text(self.path / RUN_FILE, json.dumps({"identity": None}))
         for folder in (self.cache, self.checkpoints):
             shutil.rmtree(folder, ignore_errors=True)
         self._write_state(finished=False)
