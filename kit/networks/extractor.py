@@ -16,7 +16,8 @@ def build_extractor(vector_width: int, width: int, relations: int) -> keras.Mode
     mask = ops.any(ops.not_equal(vectors, 0), axis=-1)
 
     def in_context(x: Tensor, units: int) -> Tensor:
-        return layers.Bidirectional(layers.LSTM(units, return_sequences=True))(x, mask=mask)
+        x = layers.Bidirectional(layers.LSTM(units, return_sequences=True))(x, mask=mask)
+        return ops.where(mask[..., None], x, 0)  # Keras would weight the loss by a mask left on.
 
     x = layers.Dense(2 * width)(layers.Dropout(0.2)(vectors))
     # With whole words hidden, it has to read the frame, as it must around a word that is new.

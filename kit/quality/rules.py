@@ -20,30 +20,25 @@ _REPEATS = 3  # Of the few real sentences that have a triplet.
 
 class Rule:
     def __init__(self, knowledge: Knowledge) -> None:
-        def patterns(entities: Iterable[Entity]) -> list[tuple[Entity, re.Pattern, re.Pattern]]:
-            faults = (entity for entity in entities if entity.fault)
-            return [(one, _any_of(one.heads), _any_of(one.tails or one.heads)) for one in faults]
-
-        self._training = patterns(standard_entities(knowledge))
-        self._all = patterns(standard_entities(knowledge, ("train", "val", "test")))
+        both = standard_entities(knowledge, ("train", "val", "test")), standard_entities(knowledge)
+        self._entities = [
+            (one, _any_of(one.heads), _any_of(one.tails or one.heads), set(for_training.pairs))
+            for one, for_training in zip(*both, strict=True)
+            if one.fault
+        ]
 
     def label(self, text: str) -> Sentence | None:
         """None where it cannot tell, or where the sentence has a wording that is held out."""
         triplets: list[Triplet] = []
-        for (entity, heads, tails), (_, all_heads, all_tails) in zip(
-            self._training, self._all, strict=True
-        ):
-            if not (all_heads.search(text) and all_tails.search(text)):
-                continue
-            found = [
-                triplet
-                for head in heads.finditer(text)
-                for tail in (tails.finditer(text) if entity.tails else [head])
-                if (triplet := _triplet(entity, head, tail))
-            ]
-            if not found:
-                return None
-            triplets += found
+        for entity, heads, tails, for_training in self._entities:
+            for head in heads.finditer(text):
+                for tail in tails.finditer(text) if entity.tails else [head]:
+                    if not entity.present and tail.start() < head.start():
+                        continue  # "Within the lung base" is a place.
+                    triplet = _triplet(entity, head, tail)
+                    if not triplet or (head[0].lower(), tail[0].lower()) not in for_training:
+                        return None
+                    triplets.append(triplet)
         return Sentence(text, tuple(triplets))
 
 

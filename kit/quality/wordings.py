@@ -56,7 +56,8 @@ class Writer:
             clauses.append(self._clause(left, said))
         joined = "".join(self._fill("{and} ") * bool(at) + text for at, text in enumerate(clauses))
         text = self._fill("{one}").replace("CLAUSE", joined) if claims else self._fill("{plain}")
-        return _unmarked(" ".join(text.split()) + "." * self._chance(0.85), said)
+        text = re.sub(" (?=[,;)])", "", " ".join(text.split()))
+        return _unmarked(text + "." * self._chance(0.85), said)
 
     def _clause(self, left: list[Claim], said: list[_Said]) -> str:
         """Words the first claim that is left, and any others that can share its tail."""
@@ -66,7 +67,7 @@ class Writer:
             name = span_words(self._wording(topic.names, self.split))
             at = len(said)
             said += [_Said(IS if present else IS_NOT, fault, present)] if fault else []
-            frame = self._frame("name", not present, _is_plural(name))
+            frame = self._agreed(self._frame("name", not present), _is_plural(name))
             return frame.replace("NAME", f"<h{at},t{at}:{name}>" if fault else name)
         if not topic.wordings:
             return self._fill("{finding}")
@@ -98,7 +99,10 @@ class Writer:
         bare = negated or (plural and kind == "verb")
         tail = _VERB_ENDING.sub("" if bare else r"\1", tail)
         tail = f"<{','.join(marks)}:{tail}>" if marks else tail
-        frame = self._frame(kind, negated, plural, bool(after) and not after.startswith(" ["))
+        frame = self._frame(kind, negated, bool(after) and not after.startswith(" ["))
+        # "Partly included" and "not fully cut off" would say the reverse of what is meant.
+        swap = ("{fully}", "{degree}") if present != negated else ("{degree}", "{fully}")
+        frame = self._agreed(frame.replace(*swap), plural)
         after = "" if "TAIL HEAD" in frame else self._fill(after)
         return frame.replace("HEAD", " and ".join(heads)).replace("TAIL", tail + after)
 
@@ -117,10 +121,13 @@ class Writer:
                     break
         return found
 
-    def _frame(self, kind: str, negated: bool, plural: bool, long_tail: bool = False) -> str:
+    def _frame(self, kind: str, negated: bool, long_tail: bool = False) -> str:
         frames = self.frames["not_" * negated + kind]
         fitting = [frame for frame in frames if not (long_tail and "TAIL HEAD" in frame)]
-        frame = _VERB_ENDING.sub("" if plural else r"\1", self._fill(self._pick(fitting or frames)))
+        return self._pick(fitting or frames)
+
+    def _agreed(self, frame: str, plural: bool) -> str:
+        frame = _VERB_ENDING.sub("" if plural else r"\1", self._fill(frame))
         for word, forms in _AGREEING.items():
             past = word == "BE" and self._chance(0.15)
             frame = frame.replace(word, forms[plural + 2 * past])
