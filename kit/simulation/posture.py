@@ -31,7 +31,7 @@ def pose(
 
     # Each step says where a point comes from, so they are in reverse order.
     tilt = amount("clavicle_height", TILTED, 13, LEVEL)
-    keeps_own = TILTED + 1 < abs(chest.tilt) and "clavicle_height" in faults
+    keeps_own = abs(chest.tilt) > TILTED + 1 and "clavicle_height" in faults
     tilt = chest.tilt if keeps_own else tilt
     if not keeps_own and "apex_cut_off" not in faults and random.random() < 0.35:
         # One shoulder is raised over an upright spine.

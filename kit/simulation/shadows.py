@@ -123,7 +123,7 @@ def _pin(place: np.ndarray, random: Random) -> Strokes:
 
 def _zip(place: np.ndarray, random: Random) -> Strokes:
     heights, slope = np.arange(-0.2, 0.2, 0.022), random.normal(0, 0.1)
-    teeth = [place + (slope * y, y) + np.array([(-0.015, 0), (0.015, 0)]) for y in heights]
+    teeth = [place + np.array([(slope * y - 0.015, y), (slope * y + 0.015, y)]) for y in heights]
     return [*((tooth, 0.009) for tooth in teeth), (teeth[0] + [(0, 0), (0, -0.06)], 0.035)]
 
 

@@ -26,6 +26,14 @@ _SYSTEMS = {
     "vit8": _CLASSIFIER,
     "chexnet": _CLASSIFIER,
     "vit14": _CLASSIFIER,
+    "report": _Parts(
+        "kit.serving.reporter:Reporter", "kit.scoring.report_evaluation:evaluate_reporter"
+    ),
+    "quality": _Parts(
+        "kit.serving.quality:QualityChecker",
+        "kit.scoring.faults:evaluate_quality",
+        "kit.training.fault_rules:fit_fault_rules",
+    ),
 }
 NAMES = tuple(_SYSTEMS)
 

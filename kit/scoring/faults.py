@@ -1,0 +1,122 @@
+"""Scores a quality model. Simulated and real films are never pooled."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from kit.datasets.credits import is_real
+from kit.datasets.fault_data import COLUMNS, LABELS_FROM, load_films
+from kit.datasets.studies import Studies
+from kit.errors import KitError
+from kit.files import PathLike
+from kit.rendering import render, with_interval
+from kit.scoring import metrics, plots
+from kit.scoring.intervals import bootstrap_weights, estimate
+from kit.scoring.results import PREDICTIONS_FILE, describe_data, rows_of_split, write_results
+from kit.scoring.scored import Scored, score
+from kit.scoring.summary import Figures
+from kit.serving.calls import LabelRule
+from kit.serving.predictions import columns, write_rows
+from kit.serving.quality import QualityChecker
+
+
+def real_films(studies: Studies) -> np.ndarray:
+    return studies.table["source"].map(is_real).to_numpy(bool)
+
+
+def sound_films(studies: Studies) -> np.ndarray:
+    """No fault is labelled present. A film that is doubtful for some counts as sound."""
+    truth = studies.truth.to_numpy()
+    return (truth == 0).any(axis=1) & ~(truth == 1).any(axis=1)
+
+
+def evaluate_quality(
+    model: PathLike,
+    data: PathLike | Sequence[PathLike],
+    out: Path | None,
+    split: str,
+    where: Sequence[str],
+    uncertain: str,
+) -> Figures:
+    checker = QualityChecker(model)
+    studies = load_films(data, checker.labels, where, uncertain)
+    labelled = studies.table[LABELS_FROM] == COLUMNS
+    if not labelled.any():
+        raise KitError(
+            "the data has no fault labels. Add a column a fault, or make labelled copies with "
+            "python -m kit.simulate"
+        )
+    return evaluate_faults(checker, studies.leave_out(~labelled, "no fault labels"), split, out)
+
+
+def evaluate_faults(
+    checker: QualityChecker, studies: Studies, split: str, out: Path | None
+) -> Figures:
+    manifest = checker.manifest
+    scored = score(checker, studies.select(rows_of_split(studies, split)))
+    weights, real = bootstrap_weights(scored.studies.patients()), real_films(scored.studies)
+    groups = {name: rows for name, rows in (("simulated", ~real), ("real", real)) if rows.any()}
+    figures: Figures = {
+        "system": manifest.system,
+        "model_is_synthetic": manifest.synthetic,
+        "data": describe_data(scored.studies, split, scored.left_out, checker.bundle),
+        **{
+            name: _group(scored, rows, manifest.rules, weights, name == "real")
+            for name, rows in groups.items()
+        },
+    }
+    figures["macro_auroc"] = figures[next(iter(groups))]["macro_auroc"]
+    figures["headline"] = "; ".join(
+        f"{name.capitalize()} faults: macro AUROC {with_interval(figures[name]['macro_auroc'])}"
+        for name in groups
+    )
+    if out:
+        write_rows(out / PREDICTIONS_FILE, columns(checker), scored.rows)
+        names, rates = manifest.labels, [rule.prevalence for rule in manifest.rules]
+        curves = {
+            name: plots.inline(
+                plots.label_curves(scored.truth[rows], scored.probabilities[rows], names, rates)
+            )
+            for name, rows in groups.items()
+        }
+        write_results(out, figures, render("evaluation_quality.html", m=figures, curves=curves))
+    return figures
+
+
+def _group(
+    scored: Scored, rows: np.ndarray, rules: Sequence[LabelRule], weights: np.ndarray, real: bool
+) -> Figures:
+    """Simulated faults are called at 0.5, as in the paper; real ones at the served thresholds."""
+    truth, scores, weights = scored.truth[rows], scored.probabilities[rows], weights[:, rows]
+    thresholds = [rule.present_above if real else 0.5 for rule in rules]
+    called, labels, f1s = scores > np.array(thresholds, float), {}, []
+    for at, rule in enumerate(rules):
+        rates = metrics.rates(truth[:, at], called[:, at], weights)
+        f1s += [rates["f1"]] if (truth[:, at] == 1).any() else []
+        labels[rule.label] = {
+            "positives": int((truth[:, at] == 1).sum()),
+            "negatives": int((truth[:, at] == 0).sum()),
+            "validated": rule.validated,
+            "auroc": estimate(metrics.auroc(truth[:, at], scores[:, at], weights)),
+            "precision": estimate(rates["ppv"]),
+            "recall": estimate(rates["sensitivity"]),
+            "f1": estimate(rates["f1"]),
+            "false_positive_rate": estimate(1 - rates["specificity"]),
+        }
+    flagged = np.array([bool(reading.findings) for reading in scored.readings])[rows]
+    sound, views = sound_films(scored.studies)[rows], scored.studies.table["view"].to_numpy()[rows]
+    by_view = {"all": sound} | {view: sound & (views == view) for view in sorted(set(views) - {""})}
+    return {
+        "films": int(rows.sum()),
+        "macro_auroc": estimate(metrics.macro_auroc(truth, scores, weights)),
+        "macro_f1": estimate(metrics.mean_of_known(np.reshape(f1s, (-1, len(weights))))),
+        "labels": labels,
+        "sound_films_with_a_fault": {
+            view: {
+                "films": int(films.sum()),
+                "share": estimate(metrics.ratio(weights @ (films & flagged), weights @ films)),
+            }
+            for view, films in by_view.items()
+        },
+    }
