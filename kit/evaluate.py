@@ -9,7 +9,9 @@ import typer
 from kit import cli
 from kit.datasets.loading import log_left_out
 from kit.datasets.survey import count_unreadable
+from kit.errors import KitError
 from kit.files import PathLike
+from kit.imaging.discovery import is_table
 from kit.scoring.results import record_in_bundle
 from kit.scoring.summary import Figures
 from kit.serving.bundle import open_bundle
@@ -28,14 +30,21 @@ def evaluate(
 ) -> Figures:
     """The contents of `metrics.json`. With `record`, they also go into the model's card.
 
+    `model` may also be a table of another tool's reports, with `path` and `report`.
     `options` are `reports` and `encoder` for report and fusion, and `beam` for report.
     """
-    bundle, folder = open_bundle(model), Path(out) if out else None
-    arguments = model, data, folder, split, where, uncertain
-    figures = use_part(bundle.manifest.system, "evaluate", *arguments, **options)
+    arguments = model, data, Path(out) if out else None, split, where, uncertain
+    if is_table(Path(model)):
+        if record or options.keys() - {"reports"}:
+            raise KitError("a table of reports takes none of --record, --encoder and --beam")
+        from kit.scoring.report_evaluation import evaluate_table  # nltk is slow to import.
+
+        figures = evaluate_table(*arguments, **options)
+    else:
+        figures = use_part(open_bundle(model).manifest.system, "evaluate", *arguments, **options)
     log_left_out(figures["data"]["left_out"])
     if record:
-        record_in_bundle(bundle, figures)
+        record_in_bundle(open_bundle(model), figures)
     return figures
 
 

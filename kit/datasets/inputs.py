@@ -16,6 +16,11 @@ class Input(NamedTuple):
     patient: Patient = NOTHING_KNOWN
     report: str | None = None  # `None` if it was given without a `report` column.
     study: str = ""  # Equal for the films that a table puts in one study.
+    content: bytes | None = None  # Of a file that is not on disk, such as an upload.
+
+    @property
+    def source(self) -> str | bytes:
+        return self.path if self.content is None else self.content
 
 
 def list_inputs(

@@ -38,7 +38,7 @@ def data_uri(content: bytes, image_format: str) -> str:
 
 def history(table: pd.DataFrame, title: str) -> Figure:
     """Each stage's losses, and its other scores on `val`."""
-    figure, (losses, scores) = _panels(2, height=3.5)
+    figure, (losses, scores) = panels(2, height=3.5)
     for (stage, epochs), colour in zip(table.groupby("stage", sort=False), cycle(_COLOURS)):
         measures = epochs.dropna(axis=1).filter(regex="^(loss|val_)")
         for name, style in zip(measures, cycle((".:", ".-"))):
@@ -53,7 +53,7 @@ def history(table: pd.DataFrame, title: str) -> Figure:
 
 
 def sweep(table: pd.DataFrame, title: str) -> Figure:
-    figure, (axes,) = _panels(1, height=4)
+    figure, (axes,) = panels(1, height=4)
     axes.semilogx(table["learning_rate"], table["loss"], color="0.8")
     axes.semilogx(table["learning_rate"], table["smoothed_loss"])
     axes.set(xlabel="Learning rate", ylabel="Training loss", title=title)
@@ -64,7 +64,7 @@ def label_curves(
     truth: np.ndarray, probabilities: np.ndarray, names: Sequence[str], prevalence: Sequence[float]
 ) -> Figure:
     """ROC, precision-recall and calibration curves, one colour a label."""
-    figure, (roc, precision, calibration) = _panels(3, height=4.6)
+    figure, (roc, precision, calibration) = panels(3, height=4.6)
     for column, name in enumerate(names):
         known, scores = truth[:, column], probabilities[:, column]
         if not ((known == 1).any() and (known == 0).any()):
@@ -103,9 +103,9 @@ def _reliability(
     return said[total > 0] / total[total > 0], seen[total > 0] / total[total > 0]
 
 
-def _panels(count: int, height: float) -> tuple[Figure, list[Axes]]:
+def panels(count: int, height: float) -> tuple[Figure, list[Axes]]:
     figure = Figure(figsize=(max(6, 4 * count), height), layout="constrained")
-    panels = list(figure.subplots(1, count, squeeze=False)[0])
-    for axes in panels:
+    each = list(figure.subplots(1, count, squeeze=False)[0])
+    for axes in each:
         axes.spines[["top", "right"]].set_visible(False)
-    return figure, panels
+    return figure, each

@@ -8,6 +8,7 @@ from pathlib import Path
 import pandas as pd
 
 from kit.datasets.credits import SYNTHETIC_SOURCE, credit
+from kit.datasets.pairing import MATCHED_WITH
 from kit.datasets.split_file import files_fitted_to
 from kit.datasets.studies import SPLITS, Studies
 from kit.errors import KitError
@@ -41,6 +42,7 @@ def describe_data(
         "sources": {source: credit(source) for source in studies.sources},
         "synthetic": SYNTHETIC_SOURCE in studies.sources,
         "split": split if (studies.table["split"] != "").any() else ALL,
+        "matched_with": next(iter(studies.table.get(MATCHED_WITH, ())), ""),
         "films": len(studies),
         "patients": len(set(studies.patients())),
         "films_without_patient_id": int((studies.table["patient_id"] == "").sum()),

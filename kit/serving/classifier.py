@@ -21,6 +21,7 @@ class Classifier(Predictor):
         super().__init__(model)
         if MAIN_GRAPH not in self.manifest.graphs:
             raise KitError(f"{model} is a {self.manifest.system} model; this needs a classifier")
+        self.encoder = self
         self._graphs = {name: self.bundle.graph(name) for name in self.manifest.graphs}
         self.takes_patient_data = PATIENT_GRAPH in self._graphs
         self.checksum = self.manifest.checksums[self.manifest.graphs[MAIN_GRAPH].file]

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from kit.datasets.inputs import Input
 from kit.errors import KitError, RefusedImage, SkippedImage
@@ -13,7 +13,9 @@ from kit.imaging.reader import read_frontal
 from kit.parallel import ordered_map
 from kit.serving.bundle import open_bundle
 from kit.serving.reading import Reading
-from kit.systems import use_part
+
+if TYPE_CHECKING:
+    from kit.serving.classifier import Classifier
 
 OK, REFUSED, SKIPPED = "ok", "refused: ", "skipped: "
 
@@ -39,11 +41,14 @@ class Outcome:
 
 
 Also = Callable[[Outcome], None] | None
+Check = Callable[[Film, Reading], None]  # Raises `RefusedImage` if a film is to get no result.
 
 
 class Predictor(ABC):
     """Safe to share between threads."""
 
+    encoder: "Classifier"  # What looks at the film.
+    check: Check | None = None
     takes_patient_data = False
 
     def __init__(self, model: PathLike) -> None:
@@ -73,10 +78,13 @@ class Predictor(ABC):
             try:
                 if given.patient.view == LATERAL:
                     raise SkippedImage("lateral view")
-                film = read_frontal(given.path)
-                outcome = Outcome(given.path, OK, film, *self.predict(film, given))
+                film = read_frontal(given.source)
+                reading, cells = self.predict(film, given)
+                if self.check:
+                    self.check(film, reading)
             except (RefusedImage, SkippedImage) as cause:
                 return Outcome.unread(given.path, cause)
+            outcome = Outcome(given.path, OK, film, reading, cells)
             if also:
                 also(outcome)
             return outcome
@@ -85,11 +93,6 @@ class Predictor(ABC):
 
     def summarise(self, rows: Iterator[Cells], out: PathLike) -> None:  # noqa: B027
         """Write anything that belongs beside the finished table `out`."""
-
-
-def open_predictor(model: PathLike, **options: Any) -> Predictor:
-    """The served form of any bundle. `options` are those of its class that the user has set."""
-    return use_part(open_bundle(model).manifest.system, "predictor", model, **options)
 
 
 def probability_cells(reading: Reading) -> Cells:

@@ -20,7 +20,7 @@ from kit.training.export import Exported, describe_graphs, export_smallest, grap
 from kit.training.films import PreparedFilms
 from kit.training.network import Network
 from kit.training.pipeline import FORWARD_BATCH
-from kit.training.provenance import describe_sources, versions
+from kit.training.provenance import describe_ages, describe_sources, versions
 from kit.training.settings import Settings
 
 
@@ -62,6 +62,7 @@ def package(
             sensitivity=settings.sensitivity,
         ),
         graphs=describe_graphs(graphs),
+        details=describe_ages(studies.in_split("train")),
         origin=trained.origin,
         teachers=trained.teachers,
         sources=describe_sources(studies),

@@ -1,5 +1,6 @@
 """What a bundle says of the data and the libraries that made it."""
 
+import math
 import platform
 from importlib.metadata import version
 
@@ -9,6 +10,14 @@ import kit
 from kit.datasets.credits import credit
 from kit.datasets.studies import SPLITS, Studies
 from kit.serving.manifest import Source
+
+
+def describe_ages(training: Studies) -> dict[str, list[int]]:
+    """The whole years that 99% of the films lie between, if most have an age."""
+    ages = training.table["age"]
+    if ages.notna().mean() < 0.5:
+        return {}
+    return {"ages": [math.floor(ages.quantile(0.005)), math.ceil(ages.quantile(0.995))]}
 
 
 def describe_sources(studies: Studies) -> list[Source]:

@@ -32,7 +32,14 @@ class FitSettings(BaseModel):
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
     # A bundle names what these point to by checksum.
-    PATHS: ClassVar[set[str]] = {"weights", "teachers", "text_weights", "encoder", "reports"}
+    PATHS: ClassVar[set[str]] = {
+        "weights",
+        "teachers",
+        "text_weights",
+        "encoder",
+        "reports",
+        "glove",
+    }
 
     seed: Count = 0
     precision: Literal["auto", "float32", "mixed_bfloat16", "mixed_float16"] = "auto"

@@ -84,11 +84,15 @@ def to_store(network: Network, origin: Origin) -> dict[str, np.ndarray]:
     }
 
 
+def read_stored(bundle: Bundle) -> dict[str, np.ndarray]:
+    return safetensors.numpy.load_file(_stored_weights(bundle))
+
+
 def restore(network: Network, bundle: Bundle) -> None:
     """Give a network of the bundle's own architecture the bundle's weights."""
-    stored = safetensors.numpy.load_file(_stored_weights(bundle))
-    _restore_frozen(network, bundle, stored)
-    assign(network.model(), stored)
+    tensors = read_stored(bundle)
+    _restore_frozen(network, bundle, tensors)
+    assign(network.model(), tensors)
 
 
 def assign(model: keras.Model, values: Mapping[str, np.ndarray]) -> None:
@@ -125,7 +129,7 @@ def _start_from_bundle(
 ) -> None:
     if (theirs := parent.manifest.settings["backbone"]) != backbone:
         raise KitError(f"{parent.folder} is a {theirs}, not a {backbone}; --set backbone={theirs}")
-    stored = safetensors.numpy.load_file(_stored_weights(parent))
+    stored = read_stored(parent)
     _restore_frozen(network, parent, stored)
     shapes = {name: tuple(weight.shape) for name, weight in named_weights(network.model()).items()}
     misfits = {name for name in stored.keys() & shapes.keys() if stored[name].shape != shapes[name]}

@@ -1,0 +1,91 @@
+"""The films of one study, taken together."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from kit.datasets.inputs import Input
+from kit.errors import RefusedImage, SkippedImage
+from kit.imaging.film import LATERAL, MODEL_SIDE
+from kit.imaging.headers import read_ids
+from kit.imaging.reader import read_film
+from kit.parallel import ordered_map
+from kit.serving.classifier import Classifier
+from kit.serving.predictor import OK, SKIPPED, Check, Outcome
+from kit.serving.reading import Reading
+
+_LATERAL = f"{SKIPPED}lateral view"
+
+
+@dataclass(frozen=True)
+class StudyFilms:
+    outcomes: list[Outcome]  # One an input. The `ok` ones are its frontal films.
+    second: Reading | None  # A lateral if there is one, or else another frontal.
+
+    @property
+    def frontals(self) -> list[Outcome]:
+        return [outcome for outcome in self.outcomes if outcome.status == OK]
+
+    @property
+    def readings(self) -> list[Reading]:
+        return [outcome.reading for outcome in self.frontals if outcome.reading]
+
+    def strongest(self) -> np.ndarray:
+        """For each label, which of the frontal films gives it the highest probability."""
+        return np.argmax([reading.probabilities for reading in self.readings], axis=0)
+
+    def together(self) -> Reading:
+        """The first frontal's reading, with each label's strongest probability and call."""
+        readings, strongest = self.readings, list(enumerate(self.strongest()))
+        return replace(
+            readings[0],
+            probabilities=np.array([readings[film].probabilities[at] for at, film in strongest]),
+            calls=[readings[film].calls[at] for at, film in strongest],
+        )
+
+
+def group_studies(inputs: Sequence[Input]) -> list[list[int]]:
+    """The positions of each study's files: by the table, or else by their DICOM headers."""
+
+    def study(given: Input) -> object:
+        if given.study:
+            return given.study
+        ids = read_ids(given.source)
+        return (ids.study_uid, ids.patient_id) if ids.study_uid else None
+
+    groups: dict[object, list[int]] = {}
+    for position, key in enumerate(ordered_map(study, inputs)):
+        groups.setdefault(key or position, []).append(position)
+    return list(groups.values())
+
+
+def look_at_study(
+    encoder: Classifier,
+    inputs: Sequence[Input],
+    check: Check | None = None,
+    least_side: int = MODEL_SIDE,
+) -> StudyFilms:
+    """Each film is decoded once and encoded once. `check` tells frontal films from the others."""
+    outcomes: list[Outcome] = []
+    others: list[Callable[[], Reading]] = []
+    for given in inputs:
+        reading = None
+        try:
+            film = read_film(given.source, least_side)
+            if LATERAL in (given.patient.view, film.view):
+                others.insert(0, lambda film=film: encoder.read(film))  # type: ignore[misc]
+                outcomes.append(Outcome(given.path, _LATERAL))
+                continue
+            reading = encoder.read(film, given.patient)
+            if check:
+                check(film, reading)
+            outcomes.append(Outcome(given.path, OK, film, reading))
+        except (RefusedImage, SkippedImage) as cause:
+            outcomes.append(Outcome.unread(given.path, cause))
+            if reading:  # Headers often call a lateral film PA.
+                others.append(lambda reading=reading: reading)  # type: ignore[misc]
+    study = StudyFilms(outcomes, None)
+    if not study.readings:
+        return study
+    return replace(study, second=others[0]() if others else next(iter(study.readings[1:]), None))
