@@ -9,7 +9,7 @@ import keras
 from keras import layers, ops
 
 from kit.errors import KitError
-from kit.networks import densenet, hub, vit, vit_weights
+from kit.networks import densenet, hub, seresnext, vit, vit_weights
 from kit.networks.layers import IMAGENET_MEAN, IMAGENET_STD, GreyToRgb, PatchDropout, Tensor
 
 _imagenet_rgb = partial(GreyToRgb, IMAGENET_MEAN, IMAGENET_STD)
@@ -105,6 +105,14 @@ def _load_densenet(model: keras.Model, folder: Path) -> None:
     densenet.load_tensors(model, hub.read_tensors(folder))
 
 
+def _seresnext(image: Tensor, _: EncoderOptions) -> Encoder:
+    return _pooled(image, seresnext.build(_imagenet_rgb()(image), seresnext.SeResNextSpec()))
+
+
+def _load_seresnext(model: keras.Model, folder: Path) -> None:
+    seresnext.load_tensors(model, hub.read_tensors(folder))
+
+
 def _comparison(name: str, image: Tensor, options: EncoderOptions) -> Encoder:
     from kit.networks import comparison  # keras-hub takes seconds to import.
 
@@ -139,6 +147,7 @@ BACKBONES = {
     ),
     "densenet121_bn": _comparison_backbone("densenet121_bn", "timm/densenet121.tv_in1k"),
     "tiny_densenet": Backbone(partial(_densenet, (2, 2), 12), _load_densenet),
+    "seresnext101": Backbone(_seresnext, _load_seresnext, "timm/seresnext101_32x4d.gluon_in1k"),
     "resnet50": _comparison_backbone("resnet50", "timm/resnet50.a1_in1k"),
     "vgg16": _comparison_backbone("vgg16", "timm/vgg16.tv_in1k"),
     "vgg19": _comparison_backbone("vgg19", "timm/vgg19.tv_in1k"),

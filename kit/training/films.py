@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from itertools import compress
 from pathlib import Path
 
 import numpy as np
@@ -24,6 +25,9 @@ class PreparedFilms:
 
     def read(self, rows: Iterable[int]) -> np.ndarray:
         return self.file.read(self.positions[list(rows)])
+
+    def select(self, kept: np.ndarray) -> "PreparedFilms":
+        return PreparedFilms(self.file, self.positions[kept], list(compress(self.regions, kept)))
 
     def inputs(self, rows: np.ndarray, batch_size: int) -> Iterator[np.ndarray]:
         for start in range(0, len(rows), batch_size):
