@@ -1,9 +1,13 @@
 """Fills the templates of the pages and the model card. Every value is escaped."""
 
+import base64
+import io
 from collections.abc import Mapping
 from functools import cache
 
+import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
+from PIL import Image
 
 from kit import NOT_A_DEVICE
 from kit.labels import display_name
@@ -21,6 +25,18 @@ _PATIENT_ROWS = {
 def render(*templates: str, **values: object) -> str:
     """Fill the first of these templates that exists."""
     return _environment().select_template(templates).render(**values)
+
+
+def data_uri(content: bytes, image_format: str) -> str:
+    return f"data:image/{image_format};base64,{base64.b64encode(content).decode()}"
+
+
+def jpeg_uri(pixels: np.ndarray, max_side: int | None = None) -> str:
+    image, buffer = Image.fromarray(pixels), io.BytesIO()
+    if max_side:
+        image.thumbnail((max_side, max_side))
+    image.save(buffer, "jpeg", quality=85)
+    return data_uri(buffer.getvalue(), "jpeg")
 
 
 def with_interval(estimate: Mapping[str, float | None], digits: int = 3) -> str:

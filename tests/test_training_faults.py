@@ -47,13 +47,11 @@ def test_the_same_command_carries_on_after_full_disks_and_kills(tmp_path):
     # These stop it in the phantoms, the films, the frozen layers and the first checkpoint.
     for limit in (10_000, 150_000, 400_000, 1_000_000):
         ended = Training(SETTINGS, run, file_limit=limit).wait()
-        print(limit, ended.output[-300:])
         assert ended.status == 2 and "Make room" in ended.output, ended.output
         assert "Traceback" not in ended.output
         assert_nothing_is_half_written(run)
     for share in np.sort(np.random.default_rng(0).uniform(0.1, 0.8, KILLS)):
         ended = Training(SETTINGS, run).wait(share * seconds)
-        print(share, ended.status, len(ended.films_read), ended.output[-100:])
         assert ended.status in (0, -signal.SIGKILL)
         assert_nothing_is_half_written(run)
     assert Training(SETTINGS, run).wait().status == 0
@@ -105,12 +103,12 @@ def test_a_shared_cache_is_only_reused_for_the_same_activations(data, tmp_path):
         keras.backend.clear_session()
         return len(list((tmp_path / "cache").iterdir()))
 
-    counts = [caches_after(size=40, stride=12), caches_after(size=40, stride=12, learning_rate=1)]
-    counts.append(caches_after(size=40, stride=11))  # The same grid, and the same weights.
-    counts.append(caches_after(size=40, stride=12, nudge=0.01))
-    counts.append(caches_after(size=40, stride=12, clahe_clip=2))
+    counts = [caches_after(size=40, stride=8), caches_after(size=40, stride=8, learning_rate=1)]
+    counts.append(caches_after(size=40, stride=7))  # The same grid, and the same weights.
+    counts.append(caches_after(size=40, stride=8, nudge=0.01))
+    counts.append(caches_after(size=40, stride=8, clahe_clip=2))
     Image.fromarray(phantom(99)).save(data / "b/23.bmp")
-    counts.append(caches_after(size=40, stride=12))
+    counts.append(caches_after(size=40, stride=8))
     assert counts == [1, 1, 2, 3, 4, 5]
 
 

@@ -15,6 +15,7 @@ from kit.datasets.tables import column, read_table
 from kit.errors import KitError
 from kit.files import PathLike
 from kit.labels import snake_case
+from kit.text.limits import read_report_file
 from kit.text.sections import FINDINGS, IMPRESSION, join_sections, section
 from kit.text.words import clean
 
@@ -57,13 +58,6 @@ def with_report_files(studies: Studies) -> Studies:
     files = wanted.map(lambda path: Path(f"{Path(path).parent}.txt"))
     texts = files.map({file: read_report_file(file) for file in set(files) if file.is_file()})
     return studies.assign(report=texts.reindex(table.index).fillna(table["report"]))
-
-
-def read_report_file(path: Path) -> str:
-    try:
-        return path.read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError as error:
-        raise KitError(f"{path} is not UTF-8 text; save it as UTF-8") from error
 
 
 def _read_mimic(folder: Path) -> list[Report]:

@@ -1,14 +1,12 @@
 """The evaluation as one self-contained HTML page. It names no file and no patient."""
 
-import io
 from typing import NamedTuple
 
 import numpy as np
-from PIL import Image
 
 from kit.imaging.reader import read_film
 from kit.labels import NORMAL, display_name
-from kit.rendering import render
+from kit.rendering import jpeg_uri, render
 from kit.scoring import plots
 from kit.scoring.scored import Scored
 from kit.scoring.subgroups import MIN_FILMS
@@ -69,6 +67,4 @@ def _thumbnail(scored: Scored, row: int, label: str) -> str | None:
     if film.burned_in_text:
         return None
     overlay = scored.readings[row].heat_map(label).overlay(film.pixels, _THUMBNAIL_SIDE)
-    buffer = io.BytesIO()
-    Image.fromarray(overlay).save(buffer, "jpeg", quality=85)
-    return plots.data_uri(buffer.getvalue(), "jpeg")
+    return jpeg_uri(overlay)

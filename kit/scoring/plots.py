@@ -1,6 +1,5 @@
 """Figures, drawn without pyplot's global state."""
 
-import base64
 import io
 import math
 from collections.abc import Sequence
@@ -14,6 +13,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from kit.files import replacing
+from kit.rendering import data_uri
 from kit.scoring import metrics
 
 _DPI = 110
@@ -30,10 +30,6 @@ def inline(figure: Figure) -> str:
     buffer = io.BytesIO()
     figure.savefig(buffer, format="png", dpi=_DPI)
     return data_uri(buffer.getvalue(), "png")
-
-
-def data_uri(content: bytes, image_format: str) -> str:
-    return f"data:image/{image_format};base64,{base64.b64encode(content).decode()}"
 
 
 def history(table: pd.DataFrame, title: str) -> Figure:

@@ -168,12 +168,9 @@ def _write_all(
         if not study.frontals:
             return None, [outcome.row() for outcome in study.outcomes]
         reading, draft = study.together(), reporter.draft(study)
-        called, cells = (
-            dict(zip(reading.labels, reading.calls, strict=True)),
-            draft_cells(draft, study),
-        )
+        cells = draft_cells(draft, study)
         rows = [o.row() | (cells if o.status == OK else {}) for o in study.outcomes]
-        return _Written(draft, free_text, called, reading.features), rows
+        return _Written(draft, free_text, reading.called, reading.features), rows
 
     batches = ordered_map(write, in_chunks(films, STUDIES_A_BATCH))
     each = list(

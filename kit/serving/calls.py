@@ -33,6 +33,11 @@ def activate(logits: np.ndarray, exclusive: bool) -> np.ndarray:
     return np.exp(-np.logaddexp(0, -logits))
 
 
+def log_odds(probabilities: np.ndarray | float) -> np.ndarray:
+    inside = np.clip(np.asarray(probabilities, float), 1e-12, 1 - 1e-12)
+    return np.log(inside / (1 - inside))
+
+
 def calibrated(logits: np.ndarray, rules: Sequence[LabelRule], exclusive: bool) -> np.ndarray:
     scale, bias = np.transpose([(rule.scale, rule.bias) for rule in rules])
     return activate(logits * scale + bias, exclusive)

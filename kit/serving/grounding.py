@@ -50,13 +50,18 @@ class Grounder:
     def draft(self, called: Mapping[str, str], step: Step, state: State, width: int) -> Draft:
         """`called` is each label's call; `state` is the decoder's at the start of one study."""
         claims = self._claims(called)
-        offers: list[list[Hypothesis]] = [[] for _ in claims]
-        if claims and STOP in self._vocabulary.ids:
-            starts = {name: rows.repeat(len(claims), axis=0) for name, rows in state.items()}
-            steer = partial(self._steer, *self._masks(claims))
-            end = self._vocabulary.ids[STOP]
-            offers = beam_search(step, starts, width, _MAX_LENGTH, end, steer)
-        own = list(map(self._first_true, claims, offers))
+        if not claims or STOP not in self._vocabulary.ids:
+            return self.fixed_draft(called)
+        starts = {name: rows.repeat(len(claims), axis=0) for name, rows in state.items()}
+        steer, end = partial(self._steer, *self._masks(claims)), self._vocabulary.ids[STOP]
+        offers = beam_search(step, starts, width, _MAX_LENGTH, end, steer)
+        return self._assemble(called, claims, list(map(self._first_true, claims, offers)))
+
+    def fixed_draft(self, called: Mapping[str, str]) -> Draft:
+        claims = self._claims(called)
+        return self._assemble(called, claims, [""] * len(claims))
+
+    def _assemble(self, called: Mapping[str, str], claims: list[_Claim], own: list[str]) -> Draft:
         sentences = [text or self._fixed(claim) for claim, text in zip(claims, own, strict=True)]
         present = [self._name(claim.labels[0]) for claim in claims if claim.value == PRESENT]
         impression = as_prose([_listed(present, "and"), STOP]) if present else _NONE_PRESENT

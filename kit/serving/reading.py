@@ -27,6 +27,10 @@ class Reading:
         return [label for label, call in pairs if call == PRESENT]
 
     @property
+    def called(self) -> dict[str, str]:
+        return dict(zip(self.labels, self.calls, strict=True))
+
+    @property
     def has_map_per_label(self) -> bool:
         return self.maps.shape[-1] > 1
 

@@ -36,8 +36,8 @@ def decoder_inputs(study: StudyFilms, encoder: Classifier) -> dict[str, np.ndarr
     if first.grid is None:
         raise KitError(f"reports need a convolutional encoder, not {encoder.bundle.folder}")
     thresholds = np.array([rule.present_above or 0.5 for rule in encoder.manifest.rules])
-    chances = np.clip([first.probabilities, thresholds], 1e-6, 1 - 1e-6)
-    evidence = np.subtract(*np.log(chances / (1 - chances))).clip(-_EVIDENCE_LIMIT, _EVIDENCE_LIMIT)
+    evidence = calls.log_odds(first.probabilities) - calls.log_odds(thresholds)
+    evidence = evidence.clip(-_EVIDENCE_LIMIT, _EVIDENCE_LIMIT)
     said = np.array(first.calls)
     return {
         "features": np.r_[first.features, second],
@@ -76,10 +76,8 @@ class Reporter(Predictor):
         return super().identity(), self.encoder.identity()
 
     def draft(self, study: StudyFilms, beam: int | None = None) -> Draft:
-        reading = study.together()
-        called = dict(zip(reading.labels, reading.calls, strict=True))
-        width = _checked_width(beam) if beam else self.beam
-        return self.grounder.draft(called, self.step, self.start([study]), width)
+        width = self.beam if beam is None else _checked_width(beam)
+        return self.grounder.draft(study.together().called, self.step, self.start([study]), width)
 
     def free_text(self, studies: Sequence[StudyFilms]) -> list[str]:
         """What the decoder writes when nothing holds it to the findings."""

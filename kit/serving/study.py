@@ -7,7 +7,7 @@ import numpy as np
 
 from kit.datasets.inputs import Input
 from kit.errors import RefusedImage, SkippedImage
-from kit.imaging.film import LATERAL, MODEL_SIDE
+from kit.imaging.film import LATERAL
 from kit.imaging.headers import read_ids
 from kit.imaging.reader import read_film
 from kit.parallel import ordered_map
@@ -31,18 +31,18 @@ class StudyFilms:
     def readings(self) -> list[Reading]:
         return [outcome.reading for outcome in self.frontals if outcome.reading]
 
-    def strongest(self) -> np.ndarray:
-        """For each label, which of the frontal films gives it the highest probability."""
-        return np.argmax([reading.probabilities for reading in self.readings], axis=0)
-
     def together(self) -> Reading:
-        """The first frontal's reading, with each label's strongest probability and call."""
-        readings, strongest = self.readings, list(enumerate(self.strongest()))
-        return replace(
-            readings[0],
-            probabilities=np.array([readings[film].probabilities[at] for at, film in strongest]),
-            calls=[readings[film].calls[at] for at, film in strongest],
-        )
+        return strongest_of(self.readings)
+
+
+def strongest_of(readings: Sequence[Reading]) -> Reading:
+    """The first film's reading, with each label's highest probability and its call."""
+    strongest = list(enumerate(np.argmax([reading.probabilities for reading in readings], axis=0)))
+    return replace(
+        readings[0],
+        probabilities=np.array([readings[film].probabilities[at] for at, film in strongest]),
+        calls=[readings[film].calls[at] for at, film in strongest],
+    )
 
 
 def group_studies(inputs: Sequence[Input]) -> list[list[int]]:
@@ -64,7 +64,6 @@ def look_at_study(
     encoder: Classifier,
     inputs: Sequence[Input],
     check: Check | None = None,
-    least_side: int = MODEL_SIDE,
 ) -> StudyFilms:
     """Each film is decoded once and encoded once. `check` tells frontal films from the others."""
     outcomes: list[Outcome] = []
@@ -72,7 +71,7 @@ def look_at_study(
     for given in inputs:
         reading = None
         try:
-            film = read_film(given.source, least_side)
+            film = read_film(given.source)
             if LATERAL in (given.patient.view, film.view):
                 others.insert(0, lambda film=film: encoder.read(film))  # type: ignore[misc]
                 outcomes.append(Outcome(given.path, _LATERAL))

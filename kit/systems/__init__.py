@@ -34,6 +34,7 @@ _SYSTEMS = {
         "kit.scoring.faults:evaluate_quality",
         "kit.training.fault_rules:fit_fault_rules",
     ),
+    "fusion": _Parts("kit.serving.fusion:Fusion", "kit.scoring.fusion_evaluation:evaluate_fusion"),
 }
 NAMES = tuple(_SYSTEMS)
 

@@ -19,7 +19,7 @@ from kit.labels import FINDINGS
 from kit.quality.knowledge import Knowledge
 from kit.quality.labelling import label_reports
 from kit.simulation.simulator import FAULTS
-from kit.simulation.writing import TABLE_FILE, write_simulated
+from kit.simulation.writing import AMOUNTS_FILE, TABLE_FILE, write_simulated
 from kit.training.fault_network import QualitySettings
 from kit.training.partition import UNUSED
 from kit.training.run import Run
@@ -72,7 +72,9 @@ def with_simulated(studies: Studies, folder: RunFolder, settings: QualitySetting
         write_simulated(studies.select(rows), copies, path, side, settings.seed)
         done.mkdir(parents=True)
     simulated = read_layout(path / TABLE_FILE).with_labels(studies.labels)
-    kept = studies.select(~rows)
+    amounts = pd.read_csv(path / AMOUNTS_FILE)
+    simulated = simulated.assign(**amounts)
+    kept = studies.select(~rows).assign(**dict.fromkeys(amounts, np.nan))
     truth = pd.concat([kept.truth, simulated.truth.replace(UNCERTAIN, np.nan)])
     pooled = Studies.of(pd.concat([kept.table, simulated.table], join="inner"), truth)
     if missing := {"train", "val"} - set(pooled.usable().table["split"]):

@@ -1,24 +1,28 @@
 """quality's network: patches against triplets, and the paper's two ablations of that."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Literal
 
 import keras
 import numpy as np
-from keras import layers
+from keras import layers, ops
 
 from kit.datasets.fault_data import LabelsFrom
+from kit.datasets.studies import Studies
 from kit.errors import KitError
 from kit.networks import hub
 from kit.networks.backbones import EncoderOptions, build_encoder
 from kit.networks.contrast import Contrast, EncodedSentences, StoredVectors
 from kit.networks.layers import Tensor
 from kit.quality.settings import AtLeastOne, TripletSettings
+from kit.simulation.simulator import AMOUNTS
 from kit.text.pieces import padded
-from kit.training.findings import scores_layer
-from kit.training.network import LAST_LAYER, Network
-from kit.training.settings import Positive, Settings
+from kit.training.findings import masked_loss, scores_layer
+from kit.training.network import LAST_LAYER, Network, Objective
+from kit.training.settings import Amount, Positive, Settings
 from kit.training.stage import HEAD
 from kit.training.text_model import TextModel
 
@@ -38,8 +42,26 @@ class QualitySettings(Settings, TripletSettings):
     train_text: bool = False
     knowledge: str = ""
     labels_from: LabelsFrom = "auto"
+    amount_weight: Amount = 0.0
     copies: AtLeastOne = 4
     held_out_copies: AtLeastOne = 2
+
+
+@dataclass(frozen=True)
+class FaultNetwork(Network):
+    """In training it may also tell how far, and to which side, the simulator warped a film.
+
+    A fault on either side has one label, and a network is slow to find both sides from that.
+    """
+
+    amounts: Tensor = None
+
+    def model(
+        self, start: Tensor | None = None, outputs: Sequence[str] = ("logits", "maps")
+    ) -> keras.Model:
+        tensors = {"logits": self.logits, "maps": self.maps, "amounts": self.amounts}
+        start = self.encoder.image if start is None else start
+        return keras.Model(start, {name: tensors[name] for name in outputs})
 
 
 def build_network(
@@ -52,9 +74,10 @@ def build_network(
     encoder = build_encoder(settings.backbone, options)
     dropout = layers.Dropout(settings.dropout)
     grid, whole = dropout(encoder.grid), dropout(encoder.features)
+    amounts = scores_layer(len(AMOUNTS), f"{HEAD}_amounts", start=0)(whole)
     if settings.contrast_with == "none":
         scores = scores_layer(fault_count, LAST_LAYER)
-        return Network(encoder, scores(whole), scores(grid), exclusive=False)
+        return FaultNetwork(encoder, scores(whole), scores(grid), False, amounts=amounts)
     stored = StoredVectors(2 * fault_count, settings.projection, name=TRIPLETS, dtype="float32")
     sentences = (triplets or stored)(grid)
     project = _projection(settings, IMAGE_PROJECTION)
@@ -62,7 +85,26 @@ def build_network(
     logits, maps = contrast(project(grid), sentences)
     if settings.contrast_with == "global":
         logits, _ = contrast(project(layers.Reshape((1, 1, -1))(whole)), sentences)
-    return Network(encoder, logits, maps, exclusive=False)
+    return FaultNetwork(encoder, logits, maps, False, amounts=amounts)
+
+
+def build_objective(settings: QualitySettings, studies: Studies, network: Network) -> Objective:
+    losses: dict[str, Callable[[Tensor, Tensor], Tensor]] = {"logits": masked_loss}
+    targets = {"logits": studies.truth.to_numpy()}
+    amounts = studies.table.reindex(columns=AMOUNTS.values()).to_numpy(np.float32)
+    if settings.amount_weight and not np.isnan(amounts).all():
+        losses["amounts"] = partial(_amount_loss, settings.amount_weight)
+        targets["amounts"] = amounts
+    training = studies.rows_in("train")
+    return Objective(
+        losses,
+        lambda row, _: {name: all_[row] for name, all_ in targets.items()},
+        lambda _: training,
+    )
+
+
+def _amount_loss(weight: float, truth: Tensor, told: Tensor) -> Tensor:
+    return weight * keras.losses.huber(ops.where(ops.isnan(truth), told, truth), told)
 
 
 def text_tower(settings: QualitySettings, text: TextModel, sentences: Sequence[str]) -> Triplets:
@@ -107,7 +149,7 @@ def store_triplets(trained: Network, served: Network) -> None:
     model = trained.model()
     nothing = np.zeros(1, np.float32)
     vectors = model.get_layer(TEXT_PROJECTION)(model.get_layer("sentences")(nothing))
-    served.model().get_layer(TRIPLETS).set_weights([keras.ops.convert_to_numpy(vectors)])
+    served.model().get_layer(TRIPLETS).set_weights([ops.convert_to_numpy(vectors)])
 
 
 def _projection(settings: QualitySettings, name: str) -> keras.Layer:

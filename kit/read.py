@@ -1,0 +1,138 @@
+"""The whole reading of each study."""
+
+import json
+import os
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from kit import cli
+from kit.datasets.inputs import Input, list_inputs
+from kit.errors import KitError
+from kit.files import PathLike
+from kit.imaging.discovery import is_table
+from kit.imaging.headers import read_ids
+from kit.labels import FINDINGS
+from kit.parallel import ordered_map, progress
+from kit.serving.journal import Journal
+from kit.serving.predictions import write_rows
+from kit.serving.predictor import OK
+from kit.serving.study import group_studies
+from kit.serving.study_reader import StudyReader
+from kit.serving.study_table import study_columns, study_lines, study_row
+from kit.text.limits import read_report_file
+
+
+def read(
+    paths: PathLike | Sequence[PathLike],
+    report: PathLike | None = None,
+    out: PathLike | None = None,
+    csv: PathLike | None = None,
+    models: Sequence[PathLike] = (),
+    ids: bool = False,
+    beam: int | None = None,
+) -> list[dict[str, Any]]:
+    """One dictionary a study, as `--json` prints it. The arguments are the command's."""
+    return list(_read(paths, report, out, csv, models, ids, beam))
+
+
+def _read(
+    paths: PathLike | Sequence[PathLike],
+    report: PathLike | None,
+    out: PathLike | None,
+    csv: PathLike | None,
+    models: Sequence[PathLike],
+    ids: bool,
+    beam: int | None,
+) -> Iterator[dict[str, Any]]:
+    if csv and Path(csv).is_dir():
+        raise KitError(f"{csv} is a folder; give the name of a CSV file")
+    if csv and report and Path(csv).resolve() == Path(report).resolve():
+        raise KitError(f"{csv} is an input; write the results somewhere else")
+    reader = StudyReader([models] if isinstance(models, PathLike) else models)
+    outputs = [Path(path) for path in (out, csv) if path]
+    inputs = list_inputs(paths, outputs, FINDINGS if "vit14" in reader.opinions else None)
+    studies = [[inputs[at] for at in group] for group in group_studies(inputs)]
+    if report:
+        studies = _with_reports(studies, Path(report))
+
+    def summarise(files: list[Input]) -> dict[str, Any]:
+        study = reader.read(files, beam)
+        summary = study.summary()
+        if out and study.status == OK:
+            from kit.serving.study_page import write_study_page  # Templates take time to import.
+
+            summary["page"] = str(write_study_page(study, Path(out)))
+        return summary | read_ids(study.path)._asdict() if ids else summary
+
+    def summaries(first: int) -> Iterator[dict[str, Any]]:
+        each = ordered_map(summarise, studies[first:])
+        return iter(progress(each, "Reading", len(studies), first, unit="study"))
+
+    if not csv:
+        yield from summaries(0)
+        return
+    job = reader.identity(), studies, outputs, ids, beam
+    journal = Journal(Path(csv), job, (given.path for given in inputs))
+    journal.complete(summaries)
+    write_rows(Path(csv), study_columns(map(study_row, journal)), map(study_row, journal))
+    yield from journal
+    journal.remove()
+
+
+def _with_reports(studies: list[list[Input]], path: Path) -> list[list[Input]]:
+    """`path` is one study's report, or a table of `path` and `report`."""
+    if is_table(path):
+        reports = {os.path.abspath(row.path): row.report for row in list_inputs(path)}
+        found = [
+            [f._replace(report=reports.get(os.path.abspath(f.path))) for f in s] for s in studies
+        ]
+        if not any(file.report for study in found for file in study):
+            raise KitError(f"{path} has a 'report' for none of these films")
+        return found
+    # The report itself may lie in the study's folder.
+    studies = [s for s in studies if os.path.abspath(s[0].path) != os.path.abspath(path)]
+    if len(studies) > 1:
+        raise KitError(
+            f"{path} is one report, and there are {len(studies)} studies. Give a table with the "
+            "columns 'path' and 'report', and 'study_id' for films that belong together"
+        )
+    text = read_report_file(path)
+    if not text.strip():
+        raise KitError(f"{path} is empty")
+    return [[file._replace(report=text) for file in study] for study in studies]
+
+
+def _command(
+    paths: cli.Paths,
+    report: Annotated[
+        Path | None, typer.Option(help="A report to compare, or a table of 'path' and 'report'.")
+    ] = None,
+    out: Annotated[Path | None, typer.Option(help="A folder for one HTML page a study.")] = None,
+    csv: Annotated[Path | None, typer.Option(help="A table with one row a study.")] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print one object a line.")] = False,
+    model: Annotated[
+        list[str] | None,
+        typer.Option(
+            help="vit8 or vit14 for a second opinion, or your own bundle. May be repeated."
+        ),
+    ] = None,
+    ids: Annotated[bool, typer.Option("--ids", help="Add the DICOM header's ids.")] = False,
+    beam: cli.Beam = None,
+) -> None:
+    """Gate, quality, findings and a draft for each study. With --csv, the same command resumes."""
+    counts: Counter[str] = Counter()
+    for summary in _read(paths, report, out, csv, model or (), ids, beam):
+        counts.update(file["status"].split(":")[0] for file in summary["files"])
+        if as_json:
+            print(json.dumps(summary), flush=True)
+        elif not csv:
+            typer.echo("\n".join(study_lines(summary)).encode(errors="backslashreplace"))
+    cli.finish_reading(csv or "Files", counts)
+
+
+if __name__ == "__main__":
+    cli.run(_command)

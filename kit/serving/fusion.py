@@ -1,0 +1,140 @@
+"""Scores a film and its report together, without TensorFlow."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import lru_cache, partial
+
+import numpy as np
+import safetensors.numpy
+
+from kit.datasets.inputs import Input
+from kit.errors import KitError, RefusedImage
+from kit.files import PathLike
+from kit.imaging.film import Film
+from kit.serving.calls import LabelRule, calibrated, make_calls
+from kit.serving.classifier import Classifier, open_encoder
+from kit.serving.disagreement import Disagreement, find_disagreements
+from kit.serving.predictor import Also, Cells, Outcome, Predictor, probability_cells
+from kit.serving.reading import Reading
+from kit.serving.runner import Runner
+from kit.text.labeller import Labeller
+from kit.text.limits import check_report_size
+from kit.text.pieces import Pieces
+from kit.text.sections import sentences
+
+TEXT_GRAPH, CONTEXT_GRAPH = "text_encoder", "context_lstm"
+HEADS_FILE, TOKENIZER_FILE = "heads.safetensors", "tokenizer.json"
+STRETCH = 16  # Tokens that the LSTM graph reads at a call.
+
+Window = tuple[int, ...]
+
+_REMEMBERED_WINDOWS = 4096
+_PUNCTUATION = re.compile(r"[^\w\s]|_")
+
+
+def report_windows(report: str, pieces: Pieces, by_sentence: bool) -> list[Window]:
+    """All of a report, without punctuation, in the stretches that the text encoder reads."""
+    parts = [
+        _PUNCTUATION.sub(" ", part) for part in (sentences(report) if by_sentence else [report])
+    ]
+    return [tuple(ids) for part in parts if part.strip() for ids in pieces.windows(part)]
+
+
+def encode_window(graph: Runner, window: Window) -> np.ndarray:
+    return graph.batch({"ids": np.array([window], np.int32)})["vectors"][0].astype(np.float16)
+
+
+def read_vectors(graph: Runner, vectors: np.ndarray, width: int, neighbours: int) -> np.ndarray:
+    """What a report of any length adds to the logits."""
+    state = {name: np.zeros((1, width), np.float32) for name in ("h0", "c0", "h1", "c1", "peak")}
+    starts = range(0, len(vectors) or 1, STRETCH)
+    whole = np.zeros((1, starts[-1] + STRETCH + neighbours, vectors.shape[1]), np.float32)
+    whole[0, : len(vectors)] = vectors
+    for start in starts:
+        state = graph.batch({"vectors": whole[:, start : start + STRETCH + neighbours], **state})
+        logits = state.pop("logits")
+    return logits[0]
+
+
+@dataclass(frozen=True)
+class Fused:
+    reading: Reading  # Its probabilities, calls and maps are the fusion's, the rest the encoder's.
+    disagreements: list[Disagreement]
+
+    def cells(self) -> Cells:
+        found = self.disagreements
+        return {
+            "disagreements": "|".join(one.label for one in found),
+            "disagreement_sentences": "|".join(one.sentence.replace("|", "/") for one in found),
+            "disagreement_strength": round(found[0].strength, 3) if found else 0.0,
+        }
+
+
+class Fusion(Predictor):
+    def __init__(self, model: PathLike, encoder: Classifier | PathLike | None = None) -> None:
+        super().__init__(model)
+        bundle, details = self.bundle, self.manifest.details
+        self.encoder = open_encoder(bundle, encoder)
+        self.image_rules = [LabelRule(**rule) for rule in details["image_rules"]]
+        self._heads = safetensors.numpy.load_file(bundle.verified(HEADS_FILE))
+        tokenizer = bundle.verified(TOKENIZER_FILE).read_text(encoding="utf-8")
+        self._pieces, self._labeller = Pieces(tokenizer, details["text_positions"]), Labeller()
+        self._text, self._context = bundle.graph(TEXT_GRAPH), bundle.graph(CONTEXT_GRAPH)
+        # Radiologists repeat their sentences.
+        self._vectors = lru_cache(_REMEMBERED_WINDOWS)(partial(encode_window, self._text))
+
+    @property
+    def columns(self) -> list[str]:
+        return [
+            *super().columns,
+            "disagreements",
+            "disagreement_sentences",
+            "disagreement_strength",
+        ]
+
+    def identity(self) -> object:
+        return super().identity(), self.image_rules
+
+    def image_logits(self, image: Reading, head: str) -> np.ndarray:
+        """The `image` classifier's, or the image's part of the `fusion`."""
+        return getattr(image, self.manifest.details["image_vector"]) @ self._heads[head]
+
+    def text_logits(self, report: str) -> np.ndarray:
+        """The report's part of the fusion. An empty report is one that is missing."""
+        settings = self.manifest.settings
+        windows = report_windows(report, self._pieces, settings["by_sentence"])
+        none = np.zeros((0, self.manifest.details["text_width"]), np.float16)
+        vectors = np.concatenate([none, *map(self._vectors, windows)])
+        return read_vectors(self._context, vectors, settings["lstm_width"], settings["neighbours"])
+
+    def disagreements(self, image: Reading, report: str) -> list[Disagreement]:
+        alone = calibrated(self.image_logits(image, "image"), self.image_rules, False)
+        return find_disagreements(self._labeller.label(report), alone, self.image_rules)
+
+    def fuse(self, image: Reading, report: str) -> Fused:
+        """`image` is the encoder's reading."""
+        check_report_size(report)
+        logits = self.image_logits(image, "fusion") + self.text_logits(report)
+        probabilities = calibrated(logits, self.manifest.rules, False)
+        calls = make_calls(probabilities, self.manifest.rules, False)
+        reading = replace(image, labels=self.labels, probabilities=probabilities, calls=calls)
+        cells = image.grid if self.manifest.details["image_vector"] == "features" else image.maps
+        if cells is not None and cells.shape[-1] == len(self._heads["fusion"]):
+            reading = replace(reading, maps=cells @ self._heads["fusion"])
+        return Fused(reading, self.disagreements(image, report))
+
+    def predict(self, film: Film, given: Input) -> tuple[Reading, Cells]:
+        image = self.encoder.read(film)
+        try:
+            fused = self.fuse(image, given.report or "")
+        except KitError as cause:
+            raise RefusedImage(str(cause)) from cause
+        return fused.reading, probability_cells(fused.reading) | fused.cells()
+
+    def read_files(
+        self, inputs: Sequence[Input], also: Also = None, first: int = 0
+    ) -> Iterator[Outcome]:
+        if any(given.report is None for given in inputs):
+            raise KitError("fusion reads a table with the columns 'path' and 'report'")
+        return super().read_files(inputs, also, first)
