@@ -22,7 +22,7 @@ _MARGIN, _COSINE_MARGIN = 1.0, 0.2
 class Graph:
     """Entities are rows. Numbers are rows of `vectors`, and -1 is padding."""
 
-    vectors: np.ndarray  # The CLS vector of each phrase.
+    vectors: np.ndarray  # The text encoder's, for each phrase.
     names: np.ndarray  # (entities,)
     neighbours: np.ndarray  # (entities, most)
     relations: np.ndarray  # As `neighbours`: the number of the relation that leads to each.

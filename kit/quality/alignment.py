@@ -7,13 +7,12 @@ from typing import Literal
 import numpy as np
 
 from kit.networks import aligner
-from kit.quality.knowledge import Knowledge
+from kit.quality.encoding import Encoder
 from kit.quality.scores import top_1
-from kit.quality.standard import Entity, Pair, described, standard_entities
+from kit.quality.standard import Entity, Pair, described
 from kit.quality.triplets import IS, Sentence, Triplet
 from kit.text.pieces import padded
 from kit.training.stage import Batch, Picks, Stage
-from kit.training.text_model import TextModel
 
 # The aligner; the learned cosine that picks its candidates; and two baselines with no training.
 Method = Literal["score", "cosine", "plain_cosine", "nearest_wording"]
@@ -26,8 +25,8 @@ _HIDDEN_SHARE = 0.7
 
 
 class Aligner:
-    def __init__(self, text_model: TextModel, knowledge: Knowledge) -> None:
-        self.text_model, self.entities = text_model, standard_entities(knowledge)
+    def __init__(self, encoder: Encoder, entities: Sequence[Entity]) -> None:
+        self._encoder, self.entities = encoder, entities
         self._vectors: dict[str, np.ndarray] = {}
         self._numbers: dict[str, int] = {}  # Of the graph's phrases.
         self.model = aligner.Aligner(self._graph())
@@ -131,10 +130,7 @@ class Aligner:
 
     def _encode(self, texts: Sequence[str]) -> None:
         new = [text for text in dict.fromkeys(texts) if text not in self._vectors]
-        sequences = [self.text_model.pieces.windows(text)[0] for text in new]
-        summary = -1 if self.text_model.spec.clip else 0  # CLIP sums a text up in its last piece.
-        for at, rows in self.text_model.each_vectors(sequences):
-            self._vectors[new[at]] = rows[summary].copy()
+        self._vectors.update(zip(new, self._encoder.phrases(new), strict=True))
 
 
 def _pair(sentence: Sentence, triplet: Triplet) -> Pair:

@@ -6,11 +6,11 @@ from dataclasses import replace
 import numpy as np
 
 from kit.networks.extractor import build_extractor, tagging_loss
+from kit.quality.encoding import Encoder
 from kit.quality.scores import extraction_scores
 from kit.quality.triplets import RELATIONS, Sentence, Span, Triplet
 from kit.text.pieces import padded
 from kit.training.stage import Batch, Picks, Stage, first_draws, in_batches
-from kit.training.text_model import TextModel
 
 Words = tuple[int, int]  # The first word and the last.
 
@@ -19,20 +19,20 @@ _FALSE_HEAD_SHARE = 0.1
 
 
 class Extractor:
-    def __init__(self, text_model: TextModel, width: int) -> None:
-        self.text_model = text_model
-        self.model = build_extractor(text_model.spec.width, width, len(RELATIONS))
+    def __init__(self, encoder: Encoder, width: int) -> None:
+        self._encoder = encoder
+        self.model = build_extractor(encoder.width, width, len(RELATIONS))
 
     def extract(self, texts: Sequence[str]) -> list[Sentence]:
         found: list[Sentence] = []
         for at in range(0, len(texts), _SENTENCES_IN_MEMORY):
             sentences = [Sentence(text) for text in texts[at : at + _SENTENCES_IN_MEMORY]]
-            found += self._extract(sentences, word_vectors(self.text_model, sentences))
+            found += self._extract(sentences, self._encoder.words(sentences))
         return found
 
     def stage(self, train: Sequence[Sentence], val: Sequence[Sentence], seed: int) -> Stage:
         sentences = [*train, *val]
-        vectors = word_vectors(self.text_model, sentences)
+        vectors = self._encoder.words(sentences)
 
         def batch(picks: Picks) -> Batch:
             rows = picks[:, 0]
@@ -92,23 +92,6 @@ def pair_up(starts: np.ndarray, ends: np.ndarray) -> list[Words]:
     lasts = np.flatnonzero(ends > 0)
     firsts = (first for first in np.flatnonzero(starts > 0) if (lasts >= first).any())
     return [(int(first), int(lasts[lasts >= first][0])) for first in firsts]
-
-
-def word_vectors(text_model: TextModel, sentences: Sequence[Sentence]) -> list[np.ndarray]:
-    """For each word, the mean of its pieces' vectors. A long sentence is read in windows."""
-    pieces, room = text_model.pieces, text_model.pieces.limit - 2
-    spelled = [[pieces.ids(one.at(word)) for word in one.words] for one in sentences]
-    ids = [[piece for word in words for piece in word] for words in spelled]
-    windows = [[one[at : at + room] for at in range(0, len(one) or 1, room)] for one in ids]
-    encoded = iter(text_model.vectors([pieces.framed(w) for its in windows for w in its]))
-    found = []
-    for words, its in zip(spelled, windows, strict=True):
-        rows = np.concatenate([next(encoded)[1:-1] for _ in its]).astype("float32")
-        sizes = np.array([len(word) for word in words], int)
-        means = np.zeros((len(words), rows.shape[1]), "float32")
-        np.add.at(means, np.repeat(np.arange(len(words)), sizes), rows)
-        found.append((means / np.maximum(sizes, 1)[:, None]).astype("float16"))
-    return found
 
 
 def _tags(sentence: Sentence, random: np.random.Generator) -> tuple[np.ndarray, ...]:

@@ -15,7 +15,7 @@ from kit.files import PathLike
 KNOWLEDGE = Path(__file__).with_name("knowledge.toml")
 FRAMES = Path(__file__).with_name("frames.toml")
 
-Split = Literal["train", "val", "test"]
+Split = Literal["train", "val", "test", "all"]
 Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
 Texts = Annotated[tuple[Text, ...], Field(min_length=1)]
 FaultName = Annotated[str, StringConstraints(pattern="^[a-z][a-z0-9]*(_[a-z0-9]+)*$")]
@@ -99,7 +99,7 @@ class Knowledge(_Table):
 def of_split(entries: Iterable[str], split: Split) -> list[str]:
     """The entries that are marked for a split. Those with no mark are for training."""
     marked = ((_HELD_OUT.match(entry), _HELD_OUT.sub("", entry)) for entry in entries)
-    return [text for mark, text in marked if (mark[1] if mark else "train") == split]
+    return [text for mark, text in marked if split in ("all", mark[1] if mark else "train")]
 
 
 def read_frames() -> dict[str, list[str]]:

@@ -10,10 +10,12 @@ import pandas as pd
 from kit.datasets.reports import read_reports
 from kit.quality import scores
 from kit.quality.alignment import Aligner, Method
+from kit.quality.encoding import Encoder
 from kit.quality.extraction import Extractor
-from kit.quality.knowledge import Knowledge
+from kit.quality.knowledge import Knowledge, Split
 from kit.quality.rules import rule_labelled
 from kit.quality.settings import TripletSettings, stage_settings
+from kit.quality.standard import standard_entities
 from kit.quality.triplets import Sentence, sentences_of
 from kit.quality.wordings import write_sentences
 from kit.training.precision import dtype_policy
@@ -22,6 +24,8 @@ from kit.training.stage import Stage
 from kit.training.text_model import open_text_model
 
 Fit = Callable[[str, Stage, FitSettings], object]  # Such as `Run.fit`.
+
+_MOST_WORDS = 32  # Of a training sentence: a batch takes as long as its longest.
 
 
 @dataclass(frozen=True)
@@ -60,10 +64,11 @@ class TripletReader:
 def label_reports(
     reports: Sequence[str], knowledge: Knowledge, settings: TripletSettings, fit: Fit, seed: int = 0
 ) -> tuple[pd.DataFrame, dict[str, Any]]:
-    """Trains both stages. Gives the reports' labels, and the scores on unseen generated wordings."""
+    """Trains both stages. Gives the reports' labels, and the scores on generated test wordings."""
     real = read_reports(settings.reports).query("split == 'train'") if settings.reports else None
     reader = train_reader(knowledge, settings, fit, () if real is None else real["report"], seed)
-    return reader.label(reports), reader.score(unseen_sentences(knowledge, settings))
+    figures = reader.score(unseen_sentences(knowledge, settings))
+    return reader.label(reports), {"wordings_unseen": settings.hold_out_wordings, **figures}
 
 
 def train_reader(
@@ -74,14 +79,17 @@ def train_reader(
     seed: int = 0,
 ) -> TripletReader:
     count = settings.generated_sentences
-    train = write_sentences(knowledge, "train", count, seed)
-    train += rule_labelled(real_reports, knowledge, count // 6, seed)
-    val = write_sentences(knowledge, "val", max(count // 20, 50), seed)
+    split: Split = "train" if settings.hold_out_wordings else "all"
+    train = write_sentences(knowledge, split, count, seed)
+    train += rule_labelled(real_reports, knowledge, split, count // 8, seed)
+    train = [sentence for sentence in train if len(sentence.words) <= _MOST_WORDS]
+    val = write_sentences(knowledge, "val", max(count // 40, 50), seed)
     text_model = open_text_model(settings.text_weights, (sentence.text for sentence in train))
+    encoder = Encoder(text_model, settings.extractor_blocks, settings.phrase_vector)
     keras.utils.set_random_seed(seed)
     with dtype_policy("float32"):
-        extractor = Extractor(text_model, settings.extractor_width)
-        aligner = Aligner(text_model, knowledge)
+        extractor = Extractor(encoder, settings.extractor_width)
+        aligner = Aligner(encoder, standard_entities(knowledge, split))
     fitting = stage_settings(seed, settings.extractor_epochs, batch_size=32, rate=4e-3)
     fit("extractor", extractor.stage(train, val, seed), fitting)
     fitting = stage_settings(seed, settings.aligner_epochs, batch_size=64, rate=3e-3)
@@ -90,4 +98,4 @@ def train_reader(
 
 
 def unseen_sentences(knowledge: Knowledge, settings: TripletSettings) -> list[Sentence]:
-    return write_sentences(knowledge, "test", max(settings.generated_sentences // 8, 50))
+    return write_sentences(knowledge, "test", max(settings.generated_sentences // 10, 50))

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from kit.quality.knowledge import Knowledge
+from kit.quality.knowledge import Knowledge, Split
 from kit.quality.standard import Entity, standard_entities
 from kit.quality.triplets import IS, IS_NOT, Sentence, Triplet, sentences_of
 
@@ -19,8 +19,8 @@ _REPEATS = 3  # Of the few real sentences that have a triplet.
 
 
 class Rule:
-    def __init__(self, knowledge: Knowledge) -> None:
-        both = standard_entities(knowledge, ("train", "val", "test")), standard_entities(knowledge)
+    def __init__(self, knowledge: Knowledge, split: Split = "train") -> None:
+        both = standard_entities(knowledge, "all"), standard_entities(knowledge, split)
         self._entities = [
             (one, _any_of(one.heads), _any_of(one.tails or one.heads), set(for_training.pairs))
             for one, for_training in zip(*both, strict=True)
@@ -43,10 +43,10 @@ class Rule:
 
 
 def rule_labelled(
-    reports: Iterable[str], knowledge: Knowledge, most: int, seed: int
+    reports: Iterable[str], knowledge: Knowledge, split: Split, most: int, seed: int
 ) -> list[Sentence]:
     """Up to `most` distinct sentences with a triplet, repeated, and as many without one."""
-    rule = Rule(knowledge)
+    rule = Rule(knowledge, split)
     texts = sorted({text for report in reports for text in sentences_of(report)})
     labelled = (rule.label(texts[at]) for at in np.random.default_rng(seed).permutation(len(texts)))
     sure = [sentence for sentence in labelled if sentence]

@@ -1,12 +1,13 @@
 """The settings of the extractor and the aligner. `docs/triplets.md` describes each."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 from pydantic import BaseModel, Field
 
 from kit.training.settings import FitSettings
 
 AtLeastOne = Annotated[int, Field(ge=1)]
+PhraseVector = Literal["means", "cls"]
 
 
 class TripletSettings(BaseModel):
@@ -14,10 +15,13 @@ class TripletSettings(BaseModel):
 
     text_weights: str = "sentence-transformers/all-MiniLM-L6-v2"
     reports: str = ""
-    generated_sentences: Annotated[int, Field(ge=50)] = 12_000
-    extractor_epochs: AtLeastOne = 6
+    hold_out_wordings: bool = True
+    generated_sentences: Annotated[int, Field(ge=50)] = 20_000
+    extractor_blocks: AtLeastOne = 3
+    extractor_epochs: AtLeastOne = 4
     extractor_width: AtLeastOne = 96
     aligner_epochs: AtLeastOne = 4
+    phrase_vector: PhraseVector = "means"
 
 
 def stage_settings(seed: int, epochs: int, batch_size: int, rate: float) -> FitSettings:

@@ -24,9 +24,9 @@ class Entity:
         return list(product(self.heads, self.tails)) if self.tails else names
 
 
-def standard_entities(knowledge: Knowledge, splits: Iterable[Split] = ("train",)) -> list[Entity]:
+def standard_entities(knowledge: Knowledge, split: Split) -> list[Entity]:
     def spans(entries: Iterable[str]) -> tuple[str, ...]:
-        wordings = (one for split in splits for one in knowledge.of_split(entries, split))
+        wordings = knowledge.of_split(entries, split)
         return tuple(dict.fromkeys(span_words(wording).lower() for wording in wordings))
 
     entities = []
