@@ -1,0 +1,51 @@
+"""The figures of docs/triplets.md: `python tools/score_triplets.py --reports OPENI --out DIR`."""
+
+import json
+from pathlib import Path
+
+from kit import cli
+from kit.datasets.reports import read_reports
+from kit.files import fingerprint, sha256, write_text
+from kit.quality import scores
+from kit.quality.knowledge import FRAMES, KNOWLEDGE, read_knowledge
+from kit.quality.labelling import train_reader, unseen_sentences
+from kit.quality.real_test import read_labelled
+from kit.quality.rules import Rule
+from kit.quality.settings import TripletSettings
+from kit.quality.triplets import Sentence
+from kit.training.fit import fit
+from kit.training.settings import FitSettings
+
+LABELLED = Path(__file__).parents[1] / "benchmarks" / "openi_triplets_model_labelled.csv"
+
+
+class Settings(TripletSettings, FitSettings):
+    epochs: int = 0  # Each stage has its own.
+
+
+def score_triplets(reports: cli.Reports, out: cli.OutFolder, changes: cli.Changes = None) -> None:
+    """Train the extractor and the aligner, and score them on generated and on real sentences."""
+    settings, knowledge = Settings.checked(cli.key_values(changes)), read_knowledge()
+    table = read_reports(str(reports))
+    real, held_out = read_labelled(LABELLED, table)
+    training = table.loc[(table["split"] == "train") & ~table["id"].isin(held_out), "report"]
+    run = fingerprint(settings.model_dump(), sha256(KNOWLEDGE), sha256(FRAMES), list(training))
+    reader = train_reader(
+        knowledge,
+        settings,
+        lambda name, stage, fitting: fit(stage, fitting, out / run[:8] / name),
+        training,
+        settings.seed,
+    )
+    rule = Rule(knowledge, "all")
+    by_rule = [rule.label(sentence.text) or Sentence(sentence.text) for sentence in real]
+    figures = {
+        "generated": reader.score(unseen_sentences(knowledge, settings)),
+        "real": reader.score(real) | {"faults_by_rule": scores.fault_scores(real, by_rule)},
+    }
+    write_text(out / "triplets.json", json.dumps(figures, indent=1))
+    print(json.dumps(figures, indent=1))
+
+
+if __name__ == "__main__":
+    cli.run(score_triplets)
