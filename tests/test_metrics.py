@@ -6,6 +6,7 @@ from sklearn import metrics as reference
 
 from kit.scoring import metrics
 from kit.scoring.intervals import bootstrap_weights, estimate
+from kit.scoring.summary import CURVE_POINTS, compact_curve
 
 
 @given(st.integers(0, 10_000))
@@ -54,3 +55,17 @@ def test_intervals_count_patients_and_not_films():
     textbook = 2 * 1.96 * values.std() / np.sqrt(100)
     assert interval["high"] - interval["low"] == pytest.approx(textbook, rel=0.1)
     assert interval["value"] == pytest.approx(values.mean(), abs=1e-4)
+
+
+@given(st.integers(0, 10_000))
+def test_a_stored_curve_lies_on_scikit_learns_and_keeps_its_area(seed):
+    random = np.random.default_rng(seed)
+    truth = random.choice([0, 1, np.nan], 600, p=[0.7, 0.2, 0.1])
+    scores, known = random.normal(np.nan_to_num(truth)), ~np.isnan(truth)
+    curve = compact_curve(truth, scores)
+    ours = np.c_[curve["false_positive_rate"], curve["sensitivity"]]
+    x, y, _ = reference.roc_curve(truth[known], scores[known], drop_intermediate=False)
+    assert len(ours) <= CURVE_POINTS and ours[-1].tolist() == [1, 1]
+    assert np.abs(ours[:, None] - np.c_[x, y]).max(axis=2).min(axis=1).max() < 1e-3
+    assert reference.auc(*ours.T) == pytest.approx(reference.auc(x, y), abs=0.01)
+    assert compact_curve(np.zeros(3), np.arange(3.0)) == {}

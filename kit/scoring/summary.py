@@ -12,6 +12,7 @@ from kit.serving.calls import LabelRule
 Figures = dict[str, Any]
 
 COMMON_POSITIVES = 15  # With fewer, a label's AUROC is mostly noise.
+CURVE_POINTS = 32
 
 
 def common_labels(truth: np.ndarray) -> np.ndarray:
@@ -41,6 +42,7 @@ def ranking(
             "auroc": estimate(areas[-1]),
             "average_precision": estimate(metrics.average_precision(known, scores, weights)),
             "calibration_error": estimate(errors[-1]),
+            "curve": compact_curve(known, scores),
         }
     common = common_labels(truth)
     return {
@@ -51,6 +53,17 @@ def ranking(
         "mean_calibration_error_common": _mean(np.array(errors)[common]),
         "labels": by_label,
     }
+
+
+def compact_curve(truth: np.ndarray, scores: np.ndarray) -> dict[str, list[float]]:
+    """Evenly spaced points of the ROC curve, with the precision at each: few enough to store."""
+    if not ((truth == 1).any() and (truth == 0).any()):
+        return {}
+    known = ~np.isnan(truth)
+    points = metrics.curves(truth[known], scores[known])
+    along = (points["false_positive_rate"] + points["sensitivity"]) / 2
+    kept = np.unique(np.searchsorted(along, np.linspace(0, 1, CURVE_POINTS)))
+    return {name: values[kept].round(3).tolist() for name, values in points.items()}
 
 
 def top_class(

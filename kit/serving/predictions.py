@@ -5,6 +5,7 @@ import csv
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
+from typing import TextIO
 
 import numpy as np
 from PIL import Image
@@ -27,9 +28,13 @@ def write_rows(path: Path, names: Sequence[str], rows: Iterable[Cells]) -> None:
         replacing(path) as partial,
         partial.open("w", newline="", encoding="utf-8", errors="backslashreplace") as file,
     ):
-        writer = csv.writer(file)
-        writer.writerow(names)
-        writer.writerows([_as_text(name, row.get(name)) for name in names] for row in rows)
+        write_csv(file, names, rows)
+
+
+def write_csv(file: TextIO, names: Sequence[str], rows: Iterable[Cells]) -> None:
+    writer = csv.writer(file)
+    writer.writerow(names)
+    writer.writerows([_as_text(name, row.get(name)) for name in names] for row in rows)
 
 
 def predict_entries(
