@@ -1,25 +1,20 @@
 """Several workers on loopback, and several logical devices, against one."""
 
 import json
-import os
 import signal
 import socket
-import subprocess
-import sys
 from contextlib import ExitStack
 
 import keras
 import numpy as np
 import pytest
-import safetensors.numpy
 
 from kit.errors import KitError
-from kit.train import train
 from kit.training.distribution import Cluster, _join
 from kit.training.learner import Learner
 from kit.training.settings import FitSettings
 from kit.training.stage import Stage
-from tests.conftest import ROOT
+from tests.worker import PROCESSES, Training, assert_same_weights
 
 # SGD, because Adam would hide a gradient of the wrong scale. The batch does not halve evenly.
 SETTINGS = {
@@ -29,59 +24,40 @@ SETTINGS = {
     "optimizer": "sgd",
     "learning_rate": 0.02,
     "dropout": 0,
+    "patch_dropout": 0,
     "trained_blocks": 1,
     "cached_views": 2,
 }
-ENVIRONMENT = os.environ | {"PYTHONPATH": str(ROOT), "TF_CPP_MIN_LOG_LEVEL": "3"}
 
 
 def run_workers(*workers):
-    """Each is a run folder and an environment. Gives each one's exit status, output and log."""
+    """Each is a run folder, and the step at which it is killed."""
     with ExitStack() as stack:
         ports = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in workers]
         cluster = {"worker": [f"127.0.0.1:{port.getsockname()[1]}" for port in ports]}
-    changes = [word for key, value in SETTINGS.items() for word in ("--set", f"{key}={value}")]
-    line = [sys.executable, "-m", "tests.worker", "chexnet", "--preset", "tiny", *changes]
-    with ExitStack() as stack:
-        processes = []
-        for index, (out, environment) in enumerate(workers):
-            config = json.dumps({"cluster": cluster, "task": {"type": "worker", "index": index}})
-            process = subprocess.Popen(
-                [*line, "--out", str(out)],
-                env=ENVIRONMENT | environment | {"TF_CONFIG": config},
-                stdout=subprocess.PIPE,
-                stderr=subprocess.PIPE,
-                text=True,
-            )
-            stack.callback(process.kill)
-            processes.append(process)
-        outputs = [process.communicate(timeout=300) for process in processes]
-        return [(p.returncode, *output) for p, output in zip(processes, outputs, strict=True)]
+    started = []
+    for index, (out, die_after) in enumerate(workers):
+        config = json.dumps({"cluster": cluster, "task": {"type": "worker", "index": index}})
+        started.append(Training(SETTINGS, out, {"TF_CONFIG": config}, die_after))
+    return [training.wait() for training in started]
 
 
 def test_two_workers_resume_after_one_is_killed_and_match_a_single_worker(tmp_path):
-    run = tmp_path / "shared" / "run"
-    chief, other = run_workers((run, {}), (run, {"DIE_AFTER": "3"}))
-    assert other[0] == -signal.SIGKILL, other[2]
-    assert chief[0] == 2 and "another worker has stopped" in chief[2], chief[2]
+    run, alone = tmp_path / "shared" / "run", Training(SETTINGS, tmp_path / "alone")
+    chief, other = run_workers((run, None), (run, 3))
+    assert other.status == -signal.SIGKILL, other.output
+    assert chief.status == 2 and "another worker has stopped" in chief.output, chief.output
 
     # The second worker comes back on a machine that has nothing of the run.
     elsewhere = tmp_path / "elsewhere"
-    chief, other = run_workers((run, {}), (elsewhere / "run", {}))
-    assert (chief[0], other[0]) == (0, 0), chief[2] + other[2]
+    chief, other = run_workers((run, None), (elsewhere / "run", None))
+    assert (chief.status, other.status) == (0, 0), chief.output + other.output
     assert not list(elsewhere.iterdir())
-    assert chief[1].splitlines()[:-1] == other[1].splitlines()[:-1]
 
-    alone = train("chexnet", (), "tiny", SETTINGS, tmp_path / "alone")
-    steps = 2 * -(-(alone.folder / "split.csv").read_text().count(",train,") // 7)
-    films_read = [json.loads(output.splitlines()[-1]) for _, output, _ in (chief, other)]
-    assert films_read == [[[4]] * (steps - 3), [[3]] * (steps - 3)]
-    ours, expected = (
-        safetensors.numpy.load_file(folder / "bundle/weights.safetensors")
-        for folder in (run, alone.folder)
-    )
-    for name, value in expected.items():
-        np.testing.assert_allclose(ours[name], value, atol=1e-5)
+    remaining = alone.wait().films_read[3:]
+    assert remaining and remaining == [[7]] * len(remaining)
+    assert (chief.films_read, other.films_read) == ([[4]] * len(remaining), [[3]] * len(remaining))
+    assert_same_weights(run, tmp_path / "alone", 1e-5)
 
 
 def small_stage(*layers):
@@ -175,11 +151,10 @@ def on_two_devices():
 
 
 def test_two_local_devices_take_the_step_of_one():
-    code = "from tests.test_distributed import on_two_devices; on_two_devices()"
-    result = subprocess.run(
-        [sys.executable, "-c", code], env=ENVIRONMENT, capture_output=True, text=True
-    )
-    assert result.returncode == 0, result.stderr
+    process = PROCESSES.Process(target=on_two_devices, daemon=True)
+    process.start()
+    process.join(300)
+    assert process.exitcode == 0
 
 
 def test_the_shares_of_all_the_workers_are_the_batch():

@@ -12,6 +12,7 @@ import safetensors.numpy
 from PIL import Image
 
 from kit.errors import KitError
+from kit.files import RUN_FILE
 from kit.serving.bundle import open_bundle
 from kit.systems import find_system
 from kit.training import array_file
@@ -19,7 +20,6 @@ from tests.conftest import phantom, save_film
 from tests.worker import Training, assert_same_weights
 
 SETTINGS = {"epochs": 3, "phantoms": 48, "trained_blocks": 1, "cached_views": 2, "dropout": 0.2}
-KILLS = int(os.environ.get("KILLS", 3))
 
 
 def assert_nothing_is_half_written(run):
@@ -39,6 +39,14 @@ def assert_nothing_is_half_written(run):
         open_bundle(run).files()
 
 
+def run_out_of_room(run, file_limit):
+    ended = Training(SETTINGS, run, file_limit=file_limit).wait()
+    assert ended.status == 2 and "Make room" in ended.output, ended.output
+    assert "Traceback" not in ended.output
+    assert_nothing_is_half_written(run)
+    return ended.output
+
+
 def test_the_same_command_carries_on_after_full_disks_and_kills(tmp_path):
     run, training = tmp_path / "run", Training(SETTINGS, tmp_path / "whole")
     began = time.monotonic()
@@ -46,17 +54,20 @@ def test_the_same_command_carries_on_after_full_disks_and_kills(tmp_path):
     seconds = time.monotonic() - began
     # These stop it in the phantoms, the films, the frozen layers and the first checkpoint.
     for limit in (10_000, 150_000, 400_000, 1_000_000):
-        ended = Training(SETTINGS, run, file_limit=limit).wait()
-        assert ended.status == 2 and "Make room" in ended.output, ended.output
-        assert "Traceback" not in ended.output
-        assert_nothing_is_half_written(run)
-    for share in np.sort(np.random.default_rng(0).uniform(0.1, 0.8, KILLS)):
+        run_out_of_room(run, limit)
+    for share in np.sort(np.random.default_rng(0).uniform(0.1, 0.8, 3)):
         ended = Training(SETTINGS, run).wait(share * seconds)
         assert ended.status in (0, -signal.SIGKILL)
         assert_nothing_is_half_written(run)
     assert Training(SETTINGS, run).wait().status == 0
     assert_same_weights(run, tmp_path / "whole", 0)
     assert not list(run.rglob(".*"))
+
+    # An export that fails leaves the last good bundle.
+    state = json.loads((run / RUN_FILE).read_bytes())
+    (run / RUN_FILE).write_text(json.dumps(state | {"finished": False}))
+    assert "Exporting" in run_out_of_room(run, 700_000)
+    assert_same_weights(run, tmp_path / "whole", 0)
 
 
 @pytest.fixture

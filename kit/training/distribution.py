@@ -7,6 +7,7 @@ training step, and carries the chief's decisions to the others.
 import json
 import logging
 import os
+import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
@@ -16,6 +17,7 @@ import keras
 import numpy as np
 
 from kit.errors import KitError
+from kit.training.run_folder import NO_ROOM
 
 log = logging.getLogger(__name__)
 
@@ -142,14 +144,14 @@ def explaining_tensorflow_errors() -> Iterator[None]:
     lost = errors.UnavailableError, errors.AbortedError, errors.CancelledError
     try:
         yield
-    except errors.ResourceExhaustedError as error:
-        raise KitError(
-            f"out of memory or disk space: {error.message.strip().splitlines()[-1]}. Make room "
-            "and run the same command to carry on, or lower batch_size"
-        ) from error
-    except lost as error:
-        if cluster().workers == 1:
-            raise
-        raise KitError(
-            "another worker has stopped; run the same command on all of them to carry on"
-        ) from error
+    except errors.OpError as error:
+        for code in NO_ROOM:
+            if os.strerror(code) in error.message:  # Only the export writes through TensorFlow.
+                raise OSError(code, os.strerror(code), tempfile.gettempdir()) from error
+        if isinstance(error, lost) and cluster().workers > 1:
+            raise KitError(
+                "another worker has stopped; run the same command on all of them to carry on"
+            ) from error
+        if isinstance(error, errors.ResourceExhaustedError):
+            raise KitError("out of memory; lower batch_size, size or trained_blocks") from error
+        raise

@@ -135,8 +135,8 @@ class Run(ABC, Generic[SystemSettings]):
     @contextmanager
     def _working(self) -> Iterator[None]:
         with (
-            explaining_tensorflow_errors(),
             self.folder.explaining_a_full_disk(),
+            explaining_tensorflow_errors(),
             locked(self.folder.cache),  # A second command on the same folder waits.
         ):
             yield

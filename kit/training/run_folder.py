@@ -19,8 +19,7 @@ from kit.serving.bundle import IN_RUN_FOLDER
 
 RUNS = Path("runs")
 MAKE_ROOM = "Make room, and the same command will carry on"
-
-_NO_ROOM = errno.ENOSPC, errno.EDQUOT, errno.EFBIG
+NO_ROOM = errno.ENOSPC, errno.EDQUOT, errno.EFBIG
 
 
 def data_fingerprint(studies: Studies) -> str:
@@ -78,7 +77,7 @@ class RunFolder:
         try:
             yield
         except OSError as error:
-            if error.errno not in _NO_ROOM:
+            if error.errno not in NO_ROOM:
                 raise
             where = error.filename or self.path
             raise KitError(f"cannot write {where}: {error.strerror}. {MAKE_ROOM}") from error
