@@ -1,0 +1,1 @@
+"""Times the kit, alone and beside its peers. `docs/performance.md` gives the method."""
