@@ -54,7 +54,7 @@ def _examples(film: np.ndarray, number: int) -> list[tuple[str, np.ndarray]]:
     random, square = np.random.default_rng(number), resize(film, _SIDE, _SIDE)
     others = (
         ("upright", _badly_taken(square, random)),
-        ("turned", np.rot90(film, random.integers(1, 4))),
+        ("turned", np.rot90(film, int(random.integers(1, 4)))),
         ("lateral", _like_a_lateral(square, random)),
         ("upright", _badly_taken(square, random)),
         ("negative", 255 - film),

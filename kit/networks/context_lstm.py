@@ -44,7 +44,7 @@ class ContextLstm(keras.Layer):
             vectors[:, at : (at - self.neighbours) or None] for at in range(1 + self.neighbours)
         ]
         is_token = ops.cast(ops.max(ops.abs(shifted[0]), axis=-1, keepdims=True) > 0, vectors.dtype)
-        x, after = ops.concatenate(shifted, axis=-1), {}
+        x, after = ops.concatenate(shifted, axis=-1), State()
         for index, lstm in enumerate(self.lstms):
             names = f"h{index}", f"c{index}"
             x, *last = advance_lstm(lstm, x, [state[name] for name in names])

@@ -63,7 +63,7 @@ class LstmAdvance(keras.Layer):
 
     def call(self, tokens: Tensor, state: State, training: bool = False) -> State:
         # Padding comes last and costs nothing, so it needs no mask here.
-        x, changed = self.embedding(tokens), {}
+        x, changed = self.embedding(tokens), State()
         for index, lstm in enumerate(self.lstms):
             names = f"h{index}", f"c{index}"
             x, *after = advance_lstm(lstm, x, [state[name] for name in names])

@@ -91,7 +91,7 @@ def evaluate_pairs(
     texts = texts_for(studies, wrong, np.arange(len(studies)), labels)
     classifiers, image = _served_logits(fusion, scored.readings, texts)
     weights = bootstrap_weights(studies.patients())
-    figures = {
+    figures: Figures = {
         "system": "fusion",
         "data": describe_data(studies, split, scored.left_out, fusion.bundle),
         "labels_from_reports": MATCHED_WITH in studies.table

@@ -19,7 +19,7 @@ def open_predictor(model: PathLike, **options: Any) -> Predictor:
     predictor: Predictor = use_part(manifest.system, "predictor", model, **options)
     encoder, shipped = predictor.encoder, find_bundle_folder(manifest.system)
     if GATE_FILE in encoder.manifest.checksums and not manifest.synthetic:
-        predictor.check = Gate(encoder).behind(encoder)
+        predictor.gate = Gate(encoder).behind(encoder)
     elif shipped and open_bundle(shipped).manifest.checksums == manifest.checksums:
-        predictor.check = shipped_gate().behind(encoder)
+        predictor.gate = shipped_gate().behind(encoder)
     return predictor

@@ -48,7 +48,7 @@ class Predictor(ABC):
     """Safe to share between threads."""
 
     encoder: "Classifier"  # What looks at the film.
-    check: Check | None = None
+    gate: Check | None = None
     takes_patient_data = False
 
     def __init__(self, model: PathLike) -> None:
@@ -80,8 +80,8 @@ class Predictor(ABC):
                     raise SkippedImage("lateral view")
                 film = read_frontal(given.source)
                 reading, cells = self.predict(film, given)
-                if self.check:
-                    self.check(film, reading)
+                if self.gate:
+                    self.gate(film, reading)
             except (RefusedImage, SkippedImage) as cause:
                 return Outcome.unread(given.path, cause)
             outcome = Outcome(given.path, OK, film, reading, cells)

@@ -106,7 +106,7 @@ class Reporter(Predictor):
 
         def read_batch(groups: Sequence[list[int]]) -> list[tuple[int, Outcome]]:
             studies = [
-                look_at_study(self.encoder, [inputs[at] for at in g], self.check) for g in groups
+                look_at_study(self.encoder, [inputs[at] for at in g], self.gate) for g in groups
             ]
             cells = iter(self._cells([study for study in studies if study.frontals]))
             found = []

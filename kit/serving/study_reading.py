@@ -43,7 +43,9 @@ class Finding(NamedTuple):
 
 def list_findings(reading: Reading, manifest: Manifest) -> list[Finding]:
     """From present to not validated, and within each from the most probable."""
-    measured = next((e["thresholds"] for e in manifest.evaluations if "thresholds" in e), {})
+    measured: dict[str, Any] = next(
+        (e["thresholds"] for e in manifest.evaluations if "thresholds" in e), {}
+    )
 
     def rate(label: str, call: str, name: str) -> float | None:
         return measured[label][call][name]["value"] if label in measured else None

@@ -23,3 +23,21 @@ def vgg_tensors(name):
             index, inputs = index + 2, filters
         index += 1
     return tensors
+
+
+TOKEN_IDS = [1, 7, 19, 7, 28, 4, 2]
+SENTENCE = "No pneumothorax; the Hémidiaphragm is raised by 2.5 cm."
+
+
+def word_salads():
+    """References, and reports that share some of their words."""
+    random = np.random.default_rng(0)
+    references = [
+        random.choice(list("abcdefg"), random.integers(3, 90)).tolist() for _ in range(30)
+    ]
+    reports = [
+        [w if random.random() < 0.7 else "x" for w in words[random.integers(3) :]]
+        + ["a"] * random.integers(4)
+        for words in references
+    ]
+    return references, reports

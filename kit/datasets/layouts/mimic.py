@@ -35,6 +35,7 @@ def read(data: Path) -> Studies | None:
     day, time = (
         pd.to_numeric(column(films, n), errors="coerce") for n in ("studydate", "studytime")
     )
+    splits = _splits(folder)
     table = pd.DataFrame(
         {
             "path": paths,
@@ -45,7 +46,7 @@ def read(data: Path) -> Studies | None:
             "study_id": films["study_id"],
             "order": day * 1e6 + time.fillna(0),
             "view": views.where(views != "", coded_views),
-            "split": films["dicom_id"].map(_splits(folder)).fillna(""),
+            "split": [splits.get(film, "") for film in films["dicom_id"]],
         }
     )
     studies = Studies.of(table, truth.reindex(films["study_id"]))

@@ -161,7 +161,7 @@ class FusionRun(PairedRun[FusionSettings]):
         keras.utils.set_random_seed(settings.seed)
         with dtype_policy(settings.precision):
             networks = starting_networks(settings, fold.studies.labels, self.text_model.spec.width)
-        whole, results = networks.whole(), {}
+        whole, results = networks.whole(), dict[str, _Result]()
         untrained = _weights_of(whole)
         for name in CLASSIFIERS:
             if name not in ("image", "report"):

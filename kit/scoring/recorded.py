@@ -1,0 +1,63 @@
+"""An evaluation's figures as tables to draw. A table is empty if the evaluation lacks them."""
+
+import pandas as pd
+
+from kit.labels import display_name
+from kit.scoring.summary import Figures
+
+_FAULT_GROUPS = {"simulated": "simulated faults", "real": "real faults"}
+
+
+def subjects(evaluation: Figures) -> dict[str, Figures]:
+    """Its figures, under the name of the data that they were measured on."""
+    data = evaluation["data"]
+    name = f"{', '.join(data['sources'])} ({data['split']})"
+    if data.get("matched_with"):
+        name += f", label-matched with {data['matched_with']}"
+    groups = {
+        f"{evaluation[key]['films']} films with {title}: {name}": evaluation[key]
+        for key, title in _FAULT_GROUPS.items()
+        if key in evaluation
+    }
+    return groups or {f"{data['films']} films: {name}": evaluation}
+
+
+def areas(figures: Figures) -> pd.DataFrame:
+    """Each label's AUROC, with its interval."""
+    labels = figures.get("labels", {})
+    return pd.DataFrame(
+        {"label": display_name(label, len(labels)), **scores["auroc"]}
+        | {name: scores[name] for name in ("positives", "validated")}
+        for label, scores in labels.items()
+        if scores["auroc"]["value"] is not None
+    )
+
+
+def curves(figures: Figures) -> pd.DataFrame:
+    """A row a point of each label's ROC and precision-recall curves."""
+    labels = figures.get("labels", {})
+    each = [
+        pd.DataFrame(scores["curve"]).assign(label=display_name(label, len(labels)))
+        for label, scores in labels.items()
+        if scores.get("curve")
+    ]
+    return pd.concat(each).reset_index(names="point") if each else pd.DataFrame()
+
+
+def wrong_reports(figures: Figures) -> pd.DataFrame:
+    """Fusion's mean AUROC as more of the reports are wrong."""
+    return pd.DataFrame(
+        {"wrong_share": float(share), "classifier": name, **scores["roc_auc"]}
+        for share, classifiers in figures.get("served", {}).get("wrong_shares", {}).items()
+        for name, scores in classifiers.items()
+        if scores["roc_auc"]["value"] is not None
+    )
+
+
+def writers(figures: Figures) -> pd.DataFrame:
+    """The clinical macro F1 of the report model and of its baselines."""
+    return pd.DataFrame(
+        {"label": name.replace("_", " "), **scores["clinical_macro_f1"]}
+        for name, scores in figures.get("writers", {}).items()
+        if scores["clinical_macro_f1"]["value"] is not None
+    )
