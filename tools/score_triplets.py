@@ -20,7 +20,8 @@ LABELLED = Path(__file__).parents[1] / "benchmarks" / "openi_triplets_model_labe
 
 
 class Settings(TripletSettings, FitSettings):
-    epochs: int = 0  # Each stage has its own.
+    epochs: int = 0  # Unused, like the rate: each stage has its own.
+    learning_rate: float = 1
 
 
 def score_triplets(reports: cli.Reports, out: cli.OutFolder, changes: cli.Changes = None) -> None:

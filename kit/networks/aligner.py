@@ -99,7 +99,7 @@ class Aligner(keras.Model):
         return {"cosine": cosine, "score": ops.sum(picked * scores, axis=1) + NOT_A_CANDIDATE}
 
     def _relation_cosines(self, known: Tensor) -> Tensor:
-        """A relation is the mean of the entities that it leaves, beside that of those it reaches."""
+        """A relation is the mean of the entities it leaves, beside that of those it reaches."""
         graph = self.graph
         shares = np.zeros((graph.relations.max() + 1, 2, len(graph.vectors)), "float32")
         for entity, slot in np.argwhere(graph.neighbours >= 0):
@@ -111,7 +111,7 @@ class Aligner(keras.Model):
 
 
 def interaction(similar: Tensor, shown: Tensor) -> Tensor:
-    """Eq. 12 to 14. `similar` is (query, row, candidate, column); `shown` marks the real columns."""
+    """Eq. 12 to 14. `similar` is (query, row, candidate, column); `shown` marks real columns."""
     rows = ops.max(ops.where(shown[:, None], similar, -1), axis=3)
     columns, weights = ops.max(similar, axis=1), ops.cast(shown, similar.dtype)
     weights /= ops.maximum(ops.sum(weights, axis=2, keepdims=True), 1)

@@ -43,6 +43,13 @@ class Topic(_Table):
     wordings: tuple[Wordings, ...] = ()
 
 
+class Other(Topic):
+    """What sounds like a fault, and is none."""
+
+    flaws: Texts = ("pneumothorax",)  # Nouns to put beside a fault's name.
+    findings: Texts = ("heart size is normal",)  # Clauses to put beside a fault's clause.
+
+
 class Fault(Topic):
     triplet: tuple[Text, Text, Text]
     opposite: tuple[Text, Text, Text]
@@ -60,7 +67,7 @@ class Fault(Topic):
 
 class Knowledge(_Table):
     faults: Annotated[dict[FaultName, Fault], Field(min_length=1)]
-    other: Topic = Topic()  # What sounds like a fault, and is none.
+    other: Other = Other()
     lists: dict[str, Texts] = {}
 
     @property
@@ -81,6 +88,12 @@ class Knowledge(_Table):
     @validator(mode="after")
     def _can_be_worded(self) -> Self:
         slots = read_frames()
+        for entries in (self.other.flaws, self.other.findings):
+            unknown = set(re.findall(r"\{(.*?)\}", " ".join(entries))) - slots.keys()
+            if unknown or not of_split(entries, "train"):
+                raise ValueError(
+                    "other: flaws and findings need training entries and known {lists}"
+                )
         for name, topic in [*self.faults.items(), ("other", self.other)]:
             lists = [part for w in topic.wordings for part in (w.heads, w.tails, w.opposites)]
             for entries in filter(None, [topic.names, *lists]):

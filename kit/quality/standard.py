@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import product
 
+from kit.errors import KitError
 from kit.quality.knowledge import Knowledge, Split
 from kit.quality.wordings import span_words
 
@@ -43,8 +44,19 @@ def standard_entities(knowledge: Knowledge, split: Split) -> list[Entity]:
             else:
                 name = described((heads[0], (tails or heads)[0]))
             entities.append(Entity(label, present and bool(label), name, heads, tails))
+    _check_meanings(entities, knowledge.of_split(knowledge.other.flaws, split))
     return entities
 
 
 def described(pair: Pair) -> str:
     return " ".join(dict.fromkeys(pair))
+
+
+def _check_meanings(entities: Iterable[Entity], flaws: Iterable[str]) -> None:
+    meanings = {(flaw.lower(), flaw.lower()): "[other]" for flaw in flaws}
+    for entity in entities:
+        meaning = "no " * (not entity.present) + entity.fault if entity.fault else "[other]"
+        for pair in entity.pairs:
+            if (first := meanings.setdefault(pair, meaning)) != meaning:
+                both = f"both {first} and {meaning}"
+                raise KitError(f"in the knowledge file {described(pair)!r} means {both}; keep one")

@@ -1,7 +1,7 @@
 """Generated quality-control sentences, with their triplets."""
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from typing import TypeVar
@@ -41,7 +41,8 @@ class Writer:
 
     def __init__(self, knowledge: Knowledge, split: Split, random: np.random.Generator) -> None:
         self.knowledge, self.split, self.random = knowledge, split, random
-        self.frames = _frames(split)
+        other = {"flaw": knowledge.other.flaws, "finding": knowledge.other.findings}
+        self.frames = _frames(split) | _own(other, split)
 
     def any_sentence(self) -> Sentence:
         topics = [*self.knowledge.labels, *[None] * (len(self.knowledge.labels) // 3 + 1)]
@@ -63,7 +64,8 @@ class Writer:
         """Words the first claim that is left, and any others that can share its tail."""
         fault, present = left.pop(0)
         topic = self.knowledge.faults[fault] if fault else self.knowledge.other
-        if topic.names and (not topic.wordings or self._chance(0.4)):
+        own_names = self.knowledge.of_split(topic.names, self.split)
+        if topic.names and (not topic.wordings or (own_names and self._chance(0.4))):
             name = span_words(self._wording(topic.names, self.split))
             at = len(said)
             said += [_Said(IS if present else IS_NOT, fault, present)] if fault else []
@@ -82,7 +84,8 @@ class Writer:
         if not self.knowledge.of_split(tails, tail_split):
             head_split = self.split
         wording = self._wording(tails, tail_split)
-        members = [(fault, group), *self._sharing(wording, present, negated, left if fault else [])]
+        sharing = self._sharing(wording, tail_split, present, negated, left) if fault else []
+        members = [(fault, group), *sharing]
         heads, marks = [], []
         for member, its_group in members:
             head = span_words(self._wording(its_group.heads, head_split))
@@ -107,14 +110,14 @@ class Writer:
         return frame.replace("HEAD", " and ".join(heads)).replace("TAIL", tail + after)
 
     def _sharing(
-        self, wording: str, present: bool, negated: bool, left: list[Claim]
+        self, wording: str, split: Split, present: bool, negated: bool, left: list[Claim]
     ) -> list[tuple[str, Wordings]]:
         """Takes the claims that fit "the apices and the diaphragm are cut off"."""
         found = []
         for fault, its_present in list(left):
             for group in self.knowledge.faults[fault].wordings if fault else ():
                 tails = group.tails if present != negated else group.opposites
-                fits = any(tail.endswith(wording) for tail in self.knowledge.listed(tails))
+                fits = wording in self.knowledge.of_split(tails, split)
                 if fault and fits and its_present == present and self._chance(0.7):
                     left.remove((fault, present))
                     found.append((fault, group))
@@ -187,8 +190,11 @@ _default_knowledge = cache(read_knowledge)
 
 @cache
 def _frames(split: Split) -> dict[str, list[str]]:
-    lists = read_frames().items()
-    return {name: of_split(all_, split) or of_split(all_, "train") for name, all_ in lists}
+    return _own(read_frames(), split)
+
+
+def _own(lists: Mapping[str, Sequence[str]], split: Split) -> dict[str, list[str]]:
+    return {name: of_split(all_, split) or of_split(all_, "train") for name, all_ in lists.items()}
 
 
 def _parts(wording: str) -> tuple[str, str]:
