@@ -15,6 +15,7 @@ from kit.serving.gate import shipped_gate
 from kit.serving.grounding import Draft, Grounder
 from kit.serving.predictor import REFUSED
 from kit.serving.quality import QualityChecker
+from kit.serving.reading import Reading
 from kit.serving.reporter import Reporter
 from kit.serving.study import StudyFilms, look_at_study, strongest_of
 from kit.serving.study_reading import StudyReading, list_findings
@@ -89,11 +90,13 @@ class StudyReader:
         return self._plain_grounder.fixed_draft(films.together().called)
 
     def fuse(self, films: StudyFilms, report: str) -> Fused:
-        """With the first frontal film. Runs no image encoder, unless fusion has one of its own."""
+        return self.fusion.fuse(self.image_for_fusion(films), report)
+
+    def image_for_fusion(self, films: StudyFilms) -> Reading:
+        """The first frontal film's. Runs no encoder, unless fusion has one of its own."""
         first, encoder = films.frontals[0], self.fusion.encoder
         assert first.film and first.reading
-        image = first.reading if encoder is self.classifier else encoder.read(first.film)
-        return self.fusion.fuse(image, report)
+        return first.reading if encoder is self.classifier else encoder.read(first.film)
 
     @cached_property
     def fusion(self) -> Fusion:
