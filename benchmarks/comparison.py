@@ -12,6 +12,7 @@ from benchmarks.inputs import Inputs
 from benchmarks.measure import HERE, Measured, Row, films_read, kit_command, measure
 from kit.datasets.loading import load_studies
 from kit.errors import KitError
+from kit.labels import FINDINGS
 from kit.scoring.results import METRICS_FILE
 
 _SETUPS = ("usual", "tuned")
@@ -69,7 +70,8 @@ class Comparison:
         if studies is None or not len(test := studies.in_split("test")):
             raise KitError("training needs --data with findings and a split, such as NIH's")
         table, run = self.inputs.folder / "recipe.csv", self.inputs.folder / "run"
-        studies.table[["path", "split"]].join(studies.truth).to_csv(table, index=False)
+        findings = studies.truth.filter(FINDINGS)
+        studies.table[["path", "split"]].join(findings).to_csv(table, index=False)
         peer = self._peer("recipe", table, self.recipe_steps)
         theirs = peer.report()
         shutil.rmtree(run, ignore_errors=True)
