@@ -16,7 +16,7 @@ from kit.datasets.survey import count_unreadable, survey
 from kit.errors import KitError
 from kit.files import PathLike
 from kit.simulation.simulator import FAULTS
-from kit.simulation.writing import TABLE_FILE, write_simulated
+from kit.simulation.writing import DETAILS, TABLE_FILE, write_simulated
 
 _VAL_SHARE, _TEST_SHARE = 0.1, 0.2
 _SIDES = range(64, 2049)
@@ -41,6 +41,7 @@ def simulate(
     if (studies.table["split"] == "").any() and len(set(studies.patients())) >= len(SPLITS):
         studies = assign_splits(studies, _VAL_SHARE, _TEST_SHARE, seed)
     table = write_simulated(studies, dict.fromkeys(("", *SPLITS), copies), Path(out), size, seed)
+    table = table.drop(columns=DETAILS)
     table.attrs["unreadable"] = count_unreadable(listed.left_out_counts())
     return table
 

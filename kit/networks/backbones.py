@@ -9,7 +9,7 @@ import keras
 from keras import layers, ops
 
 from kit.errors import KitError
-from kit.networks import densenet, hub, seresnext, vit, vit_weights
+from kit.networks import context, densenet, hub, seresnext, vit, vit_weights
 from kit.networks.layers import IMAGENET_MEAN, IMAGENET_STD, GreyToRgb, PatchDropout, Tensor
 
 _imagenet_rgb = partial(GreyToRgb, IMAGENET_MEAN, IMAGENET_STD)
@@ -113,6 +113,19 @@ def _load_seresnext(model: keras.Model, folder: Path) -> None:
     seresnext.load_tensors(model, hub.read_tensors(folder))
 
 
+def _with_context(
+    depths: tuple[int, ...], growth: int, width: int, image: Tensor, _: EncoderOptions
+) -> Encoder:
+    """DenseNet's first blocks, each with its transition, under a new top."""
+    blocks = densenet.build(_imagenet_rgb()(image), (*depths, 1), growth)[:-1]
+    return _pooled(image, [*blocks, context.build(blocks[-1], width)])
+
+
+def _load_below_context(model: keras.Model, folder: Path) -> None:
+    last = [layer for layer in model.layers if layer.name.startswith("transition")][-1]
+    _load_densenet(keras.Model(model.input, last.output), folder)
+
+
 def _comparison(name: str, image: Tensor, options: EncoderOptions) -> Encoder:
     from kit.networks import comparison  # keras-hub takes seconds to import.
 
@@ -145,6 +158,13 @@ BACKBONES = {
         "timm/densenet121.tv_in1k",
         rate_factors=densenet.RATE_FACTORS,
     ),
+    "densenet_context": Backbone(
+        partial(_with_context, densenet.DEPTHS_121[:2], 32, 192),
+        _load_below_context,
+        "timm/densenet121.tv_in1k",
+        rate_factors=densenet.RATE_FACTORS,
+    ),
+    "tiny_context": Backbone(partial(_with_context, (1,), 8, 24), _load_below_context),
     "densenet121_bn": _comparison_backbone("densenet121_bn", "timm/densenet121.tv_in1k"),
     "tiny_densenet": Backbone(partial(_densenet, (2, 2), 12), _load_densenet),
     "seresnext101": Backbone(_seresnext, _load_seresnext, "timm/seresnext101_32x4d.gluon_in1k"),

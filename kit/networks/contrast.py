@@ -59,8 +59,7 @@ class Contrast(keras.Layer):
         positive, negative = ops.split(ops.matmul(flat, ops.transpose(_unit(sentences))), 2, -1)
         shares = ops.softmax(self.sharpness * positive, axis=1)
         evidence = (positive - negative) * ops.exp(-self.log_temperature)
-        # Where it looked, times how sure it is of the fault there.
-        maps = ops.reshape(shares * ops.sigmoid(evidence), (-1, rows, columns, shares.shape[-1]))
+        maps = ops.reshape(self.sharpness * positive, (-1, rows, columns, positive.shape[-1]))
         return ops.sum(shares * evidence, axis=1), maps
 
     def compute_output_shape(

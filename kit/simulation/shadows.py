@@ -15,10 +15,6 @@ Random = np.random.Generator
 _SUBPIXEL_BITS = 4
 
 
-def cast(pixels: np.ndarray, shadow: np.ndarray, white: float) -> np.ndarray:
-    return pixels + (white - pixels).clip(min=0) * shadow
-
-
 def scapulae(lungs: Lungs, random: Random) -> np.ndarray:
     """One or both, with the inner border well inside the lung."""
     shadow, width = np.zeros(lungs.mask.shape, np.float32), lungs.width
@@ -49,7 +45,7 @@ def chin(lungs: Lungs, random: Random) -> np.ndarray:
     return _soften(head / np.float32(255), softness) * random.uniform(0.55, 0.9)
 
 
-def foreign_object(lungs: Lungs, box: np.ndarray, random: Random) -> np.ndarray:
+def foreign_object(box: np.ndarray, lungs: Lungs, random: Random) -> np.ndarray:
     """Jewellery or parts of clothing, at a place in the lungs that lies inside `box`."""
     places = np.argwhere(lungs.mask[::4, ::4] > 0)[:, ::-1] * 4.0
     inside = ((places > box[:2] + 8) & (places < box[2:] - 8)).all(axis=1)

@@ -1,12 +1,16 @@
 """One film → a copy with faults, and its labels."""
 
 from collections.abc import Collection
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
+from kit.datasets.studies import Box
 from kit.simulation import exposure, shadows
 from kit.simulation.chest import Chest
 from kit.simulation.framing import choose_field, framing_labels
+from kit.simulation.places import fault_boxes
 from kit.simulation.posture import pose
 
 # How often each is asked for. Deep cuts bring the milder ones with them.
@@ -32,6 +36,13 @@ _AT_THE_APICES = {"clavicle_misalignment", "sternoclavicular_asymmetry", "apex_u
 _EVEN_LUNGS = 0.78  # With a lower balance, the film may have an asymmetry of its own.
 
 
+class Copy(NamedTuple):
+    pixels: np.ndarray
+    labels: dict[str, float]  # 1, 0, or NaN for unknown.
+    amounts: dict[str, float]  # Of each warp.
+    boxes: tuple[Box, ...]
+
+
 def draw_faults(random: np.random.Generator) -> set[str]:
     if random.random() < _SOUND_SHARE:
         return set()
@@ -41,19 +52,20 @@ def draw_faults(random: np.random.Generator) -> set[str]:
     return faults - _AT_THE_APICES if "apex_cut_off" in faults else faults
 
 
-def add_faults(
-    chest: Chest, faults: Collection[str], random: np.random.Generator
-) -> tuple[np.ndarray, dict[str, float]]:
-    """The film, and for each fault 1, 0 or NaN for unknown. A sound copy takes the same steps."""
-    posed, lungs = pose(chest, faults, random)
+def add_faults(chest: Chest, faults: Collection[str], random: np.random.Generator) -> Copy:
+    """A sound copy takes the same steps as a faulty one."""
+    posed, lungs, amounts = pose(chest, faults, random)
     field = choose_field(lungs, chest.frame, faults, random)
-    pixels, white = posed.astype(np.float32), float(np.quantile(posed[::4, ::4], 0.97))
-    if "scapula_overlap" in faults:
-        pixels = shadows.cast(pixels, shadows.scapulae(lungs, random), white)
-    if "apex_unclear" in faults:
-        pixels = shadows.cast(pixels, shadows.chin(lungs, random), white)
-    if "foreign_object" in faults:
-        pixels = shadows.cast(pixels, shadows.foreign_object(lungs, field.box, random), 255)
+    pixels, tissue = posed.astype(np.float32), float(np.quantile(posed[::4, ::4], 0.97))
+    cast = {}
+    for fault, draw, white in (
+        ("scapula_overlap", shadows.scapulae, tissue),
+        ("apex_unclear", shadows.chin, tissue),
+        ("foreign_object", partial(shadows.foreign_object, field.box), 255),
+    ):
+        if fault in faults:
+            cast[fault] = draw(lungs, random)
+            pixels = pixels + (white - pixels).clip(min=0) * cast[fault]
     if "motion_blur" in faults:
         pixels = exposure.motion_blur(pixels, chest.scale, random)
     developed = exposure.develop(pixels, chest.scale, random)
@@ -67,4 +79,6 @@ def add_faults(
         unknown.add("lung_asymmetry")
     if chest.lungs.balance < _EVEN_LUNGS:
         unknown |= {"lung_asymmetry", "ribcage_asymmetry"}
-    return film, labels | dict.fromkeys(unknown - set(faults), np.nan)
+    labels |= dict.fromkeys(unknown - set(faults), np.nan)
+    present = [fault for fault in FAULTS if labels[fault] == 1]
+    return Copy(film, labels, amounts, fault_boxes(present, lungs, field, amounts, cast))

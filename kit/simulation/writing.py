@@ -22,6 +22,7 @@ from kit.simulation.simulator import FAULTS, add_faults, draw_faults
 log = logging.getLogger(__name__)
 
 TABLE_FILE, SHEETS_FOLDER = "labels.csv", "sheets"
+DETAILS = ["amounts", "boxes"]  # Columns that are returned, and not written.
 
 _SHEET_COLUMNS, _SHEET_ROWS, _TILE = 6, 4, 256
 
@@ -40,7 +41,7 @@ def write_simulated(
         rows = []
         for copy in range(copies[original["split"]]):
             random = np.random.default_rng([seed, row, copy])
-            pixels, labels = add_faults(chest, draw_faults(random), random)
+            pixels, labels, amounts, boxes = add_faults(chest, draw_faults(random), random)
             path = f"films/{row}_{copy}.jpg"
             Image.fromarray(pixels).save(partial / path, quality=int(random.integers(80, 98)))
             rows.append(
@@ -51,6 +52,8 @@ def write_simulated(
                     "view": original["view"],
                     "source": simulated_from(original["source"]),
                     **labels,
+                    "amounts": [round(amount, 3) for amount in amounts.values()],
+                    "boxes": boxes,
                 }
             )
         return rows
@@ -67,7 +70,7 @@ def write_simulated(
             )
         table = pd.DataFrame([row for rows in written for row in rows])
         flags = table[list(FAULTS)].fillna(UNCERTAIN).astype(int)
-        write_table(table.assign(**flags), partial / TABLE_FILE)
+        write_table(table.drop(columns=DETAILS).assign(**flags), partial / TABLE_FILE)
         _write_sheets(table.sample(frac=1, random_state=seed), partial)
     return table
 

@@ -24,8 +24,7 @@ from kit.training.calibration import stated_prevalence
 from kit.training.classifier_run import ClassifierRun
 from kit.training.fault_network import QualitySettings, build_network
 from kit.training.films import PreparedFilms, prepare_films
-from kit.training.findings import masked_loss
-from kit.training.network import Network, Objective
+from kit.training.network import Network
 from kit.training.packaging import Trained, package
 from kit.training.partition import partition
 from kit.training.precision import dtype_policy
@@ -40,19 +39,21 @@ _ALL: dict[str, Any] = dict.fromkeys(("rotation", "zoom", "shift"), 0) | {
     "val_share": 0.1,
 }
 _FAST = _ALL | {
-    "backbone": "densenet121",
-    "weights": "chexnet",
+    "backbone": "densenet_context",
     "size": 160,
     "trim_borders": True,
-    "trained_blocks": 2,
+    "trained_blocks": 1,
     "cached_views": 1,
-    "epochs": 3,
-    "learning_rate": 3e-4,
-    "head_rate_factor": 3,
+    "box_weight": 0.3,
+    "amount_weight": 1.0,
+    "epochs": 4,
+    "batch_size": 32,
+    "learning_rate": 2e-4,
+    "head_rate_factor": 10,
 }
 PRESETS = {
     "fast": _FAST,
-    "shipped": _FAST | {"copies": 16, "held_out_copies": 4, "epochs": 2},
+    "shipped": _FAST | {"copies": 22, "held_out_copies": 4, "epochs": 5},
     "paper": _ALL
     | {
         "backbone": "clip_b16",
@@ -70,7 +71,7 @@ PRESETS = {
     },
     "tiny": _ALL
     | {
-        "backbone": "tiny_densenet",
+        "backbone": "tiny_context",
         "size": 64,
         "text_weights": "random",
         "projection": 32,
@@ -78,8 +79,8 @@ PRESETS = {
         "learning_rate": 3e-3,
         "precision": "float32",
         "phantoms": 120,
-        "generated_sentences": 600,
-        "extractor_epochs": 2,
+        "generated_sentences": 1500,
+        "extractor_epochs": 4,
         "extractor_width": 32,
         "aligner_epochs": 1,
     },
@@ -89,13 +90,7 @@ PRESETS = {
 class QualityRun(ClassifierRun[QualitySettings]):
     usual_labels = FAULTS
     network = staticmethod(build_network)
-
-    @staticmethod
-    def objective(settings: QualitySettings, studies: Studies, network: Network) -> Objective:
-        truth, training = studies.truth.to_numpy(), studies.rows_in("train")
-        return Objective(
-            {"logits": masked_loss}, lambda row, _: {"logits": truth[row]}, lambda _: training
-        )
+    objective = staticmethod(fault_network.build_objective)
 
     @classmethod
     def build_model(cls, settings: QualitySettings) -> keras.Model:

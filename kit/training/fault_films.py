@@ -11,15 +11,16 @@ import pandas as pd
 from kit.datasets.fault_data import LABELS_FROM, REPORTS, SIMULATOR
 from kit.datasets.loading import read_layout
 from kit.datasets.phantoms import write_phantoms
-from kit.datasets.studies import UNCERTAIN, Studies
+from kit.datasets.studies import UNCERTAIN, Box, Studies
 from kit.datasets.tables import write_table
 from kit.errors import KitError
 from kit.files import write_text
+from kit.imaging.preprocess import Region
 from kit.labels import FINDINGS
 from kit.quality.knowledge import Knowledge
 from kit.quality.labelling import label_reports
 from kit.simulation.simulator import FAULTS
-from kit.simulation.writing import AMOUNTS_FILE, TABLE_FILE, write_simulated
+from kit.simulation.writing import DETAILS, TABLE_FILE, write_simulated
 from kit.training.fault_network import QualitySettings
 from kit.training.partition import UNUSED
 from kit.training.run import Run
@@ -64,17 +65,18 @@ def with_simulated(studies: Studies, folder: RunFolder, settings: QualitySetting
     if not rows.any():
         return studies
     log.info("%d films have no fault labels: simulating faults on copies of them.", rows.sum())
-    path, done = folder.path / SIMULATED_FOLDER, folder.cache / SIMULATED_FOLDER
-    if not done.exists():
+    path, details = folder.path / SIMULATED_FOLDER, folder.cache / "simulated.json"
+    if not details.exists():
         held_out = dict.fromkeys(("val", "test"), settings.held_out_copies)
         copies = {"train": settings.copies, UNUSED: 0, **held_out}
         side = max(_LEAST_SIDE, settings.size)
-        write_simulated(studies.select(rows), copies, path, side, settings.seed)
-        done.mkdir(parents=True)
+        table = write_simulated(studies.select(rows), copies, path, side, settings.seed)
+        write_text(details, json.dumps([table[name].tolist() for name in DETAILS]))
+    amounts, boxes = json.loads(details.read_bytes())
+    boxes = [tuple(Box(label, Region(*edges)) for label, edges in film) for film in boxes]
     simulated = read_layout(path / TABLE_FILE).with_labels(studies.labels)
-    amounts = pd.read_csv(path / AMOUNTS_FILE)
-    simulated = simulated.assign(**amounts)
-    kept = studies.select(~rows).assign(**dict.fromkeys(amounts, np.nan))
+    simulated = simulated.assign(amounts=amounts, boxes=boxes)
+    kept = studies.select(~rows).assign(amounts=None)
     truth = pd.concat([kept.truth, simulated.truth.replace(UNCERTAIN, np.nan)])
     pooled = Studies.of(pd.concat([kept.table, simulated.table], join="inner"), truth)
     if missing := {"train", "val"} - set(pooled.usable().table["split"]):

@@ -1,7 +1,7 @@
 """quality's network: patches against triplets, and the paper's two ablations of that."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Literal
@@ -18,11 +18,12 @@ from kit.networks.backbones import EncoderOptions, build_encoder
 from kit.networks.contrast import Contrast, EncodedSentences, StoredVectors
 from kit.networks.layers import Tensor
 from kit.quality.settings import AtLeastOne, TripletSettings
-from kit.simulation.simulator import AMOUNTS
+from kit.simulation.posture import WARPS
 from kit.text.pieces import padded
-from kit.training.findings import masked_loss, scores_layer
+from kit.training import findings
+from kit.training.findings import FindingSettings, scores_layer
 from kit.training.network import LAST_LAYER, Network, Objective
-from kit.training.settings import Amount, Positive, Settings
+from kit.training.settings import Amount
 from kit.training.stage import HEAD
 from kit.training.text_model import TextModel
 
@@ -32,11 +33,11 @@ TRIPLETS = f"{HEAD}_triplets"
 Triplets = Callable[[Tensor], Tensor]  # Any tensor of the network → the projected text vectors.
 
 
-class QualitySettings(Settings, TripletSettings):
-    PATHS = Settings.PATHS | {"knowledge", "contrast_weights"}
+class QualitySettings(FindingSettings, TripletSettings):
+    PATHS = FindingSettings.PATHS | {"knowledge", "contrast_weights"}
 
     contrast_with: Literal["patches", "global", "none"] = "patches"
-    sharpness: Positive = 20.0
+    pooling_sharpness: Amount = 20.0
     projection: AtLeastOne = 128
     contrast_weights: str = ""  # The text encoder of the contrast, if not `text_weights`.
     train_text: bool = False
@@ -49,10 +50,7 @@ class QualitySettings(Settings, TripletSettings):
 
 @dataclass(frozen=True)
 class FaultNetwork(Network):
-    """In training it may also tell how far, and to which side, the simulator warped a film.
-
-    A fault on either side has one label, and a network is slow to find both sides from that.
-    """
+    """In training it may also tell how far, and to which side, the simulator warped a film."""
 
     amounts: Tensor = None
 
@@ -74,14 +72,14 @@ def build_network(
     encoder = build_encoder(settings.backbone, options)
     dropout = layers.Dropout(settings.dropout)
     grid, whole = dropout(encoder.grid), dropout(encoder.features)
-    amounts = scores_layer(len(AMOUNTS), f"{HEAD}_amounts", start=0)(whole)
+    amounts = scores_layer(len(WARPS), f"{HEAD}_amounts", start=0)(whole)
     if settings.contrast_with == "none":
         scores = scores_layer(fault_count, LAST_LAYER)
         return FaultNetwork(encoder, scores(whole), scores(grid), False, amounts=amounts)
     stored = StoredVectors(2 * fault_count, settings.projection, name=TRIPLETS, dtype="float32")
     sentences = (triplets or stored)(grid)
     project = _projection(settings, IMAGE_PROJECTION)
-    contrast = Contrast(settings.sharpness, name=f"{HEAD}_contrast", dtype="float32")
+    contrast = Contrast(settings.pooling_sharpness, name=f"{HEAD}_contrast", dtype="float32")
     logits, maps = contrast(project(grid), sentences)
     if settings.contrast_with == "global":
         logits, _ = contrast(project(layers.Reshape((1, 1, -1))(whole)), sentences)
@@ -89,17 +87,15 @@ def build_network(
 
 
 def build_objective(settings: QualitySettings, studies: Studies, network: Network) -> Objective:
-    losses: dict[str, Callable[[Tensor, Tensor], Tensor]] = {"logits": masked_loss}
-    targets = {"logits": studies.truth.to_numpy()}
-    amounts = studies.table.reindex(columns=AMOUNTS.values()).to_numpy(np.float32)
-    if settings.amount_weight and not np.isnan(amounts).all():
-        losses["amounts"] = partial(_amount_loss, settings.amount_weight)
-        targets["amounts"] = amounts
-    training = studies.rows_in("train")
-    return Objective(
-        losses,
-        lambda row, _: {name: all_[row] for name, all_ in targets.items()},
-        lambda _: training,
+    plain = findings.build_objective(settings, studies, network)
+    if not settings.amount_weight or "amounts" not in studies.table:
+        return plain
+    unknown = [np.nan] * len(WARPS)
+    amounts = np.array([film or unknown for film in studies.table["amounts"]], np.float32)
+    return replace(
+        plain,
+        losses={**plain.losses, "amounts": partial(_amount_loss, settings.amount_weight)},
+        targets=lambda row, warp: plain.targets(row, warp) | {"amounts": amounts[row]},
     )
 
 
