@@ -1,0 +1,37 @@
+"""The film, with the heat map of a finding or a fault."""
+
+import streamlit as st
+
+from kit.labels import display_name
+from kit.rendering import jpeg_uri
+from kit.serving.calls import PRESENT
+from kit.serving.study_reading import StudyReading
+from parts.markup import show
+
+_SIDE = 1100
+
+
+def show_film(reading: StudyReading, name: str, key: str) -> str:
+    """Returns the label whose map is shown, if one is."""
+    faults = {fault.name: (film, fault.heat_map) for film, fault in reading.faults}
+    calls = {found.label: found.call for found in reading.findings} | dict.fromkeys(faults, "fault")
+
+    def describe(label: str) -> str:
+        return f"{display_name(label, len(reading.findings)).capitalize()} ({calls[label]})"
+
+    with st.container(horizontal=True, vertical_alignment="center"):
+        wanted = st.toggle("Heat map", bool(reading.called(PRESENT)), key=f"map_{key}")
+        label = st.selectbox(
+            "Heat map of",
+            list(calls),
+            format_func=describe,
+            key=f"label_{key}",
+            disabled=not wanted,
+            label_visibility="collapsed",
+        )
+    film, heat_map = faults.get(label) or reading.heat_map(label)
+    pixels = heat_map.overlay(film.pixels, _SIDE) if wanted else film.pixels
+    # Inline, so that a film has no address that another visitor could open.
+    uri, model = jpeg_uri(pixels, _SIDE), "the quality model" if label in faults else "chexnet"
+    show("film", uri=uri, name=name, film=film, mapped=wanted, model=model)
+    return label if wanted else ""

@@ -1,0 +1,61 @@
+"""Each model's card and curves, and the choice of the visitor's own bundles."""
+
+from pathlib import Path
+
+import streamlit as st
+
+from kit.errors import KitError
+from kit.scoring.recorded import subjects
+from kit.serving.bundle import IN_RUN_FOLDER, MANIFEST_FILE, open_bundle, shipped_models
+from kit.serving.card import model_card
+from parts import visit
+from parts.charts import show_charts
+from parts.markup import notice
+
+
+def use_folder() -> None:
+    if not (folder := st.session_state["folder"]):
+        return
+    try:
+        path = Path(folder).expanduser().absolute()
+        system = open_bundle(path).manifest.system
+    except (KitError, OSError, RuntimeError) as cause:
+        st.session_state["refusal"] = f"That folder was not used: {cause}."
+    else:
+        visit.own_models()[system] = str(path)
+        st.session_state.update(system=system, folder=None)
+
+
+own = visit.own_models()
+left, right = st.columns([5, 6], gap="medium", vertical_alignment="bottom")
+system = left.segmented_control(
+    "Model", shipped_models(), default="chexnet", required=True, key="system"
+)
+runs = Path().glob(f"runs/*/{IN_RUN_FOLDER}/{MANIFEST_FILE}")
+right.selectbox(
+    "Use a model of your own",
+    sorted(str(manifest.parents[1]) for manifest in runs),
+    index=None,
+    key="folder",
+    on_change=use_folder,
+    placeholder="Choose a run, or type the folder of a bundle",
+    accept_new_options=True,
+)
+if refusal := st.session_state.pop("refusal", None):
+    notice(refusal)
+if system in own:
+    notice(f"Your own {system} model is in use: {own[system]}")
+    if st.button("Use the shipped model"):
+        del own[system]
+        st.rerun()
+
+manifest = open_bundle(own.get(system, system)).manifest
+scored = {name: figures for e in manifest.evaluations for name, figures in subjects(e).items()}
+curves, card = st.tabs(["Curves", "Card"])
+with curves:
+    if scored:
+        show_charts(scored[st.selectbox("Scored on", list(scored))])
+    else:
+        st.markdown("This bundle holds no scores. `python -m kit.evaluate --record` adds them.")
+# A card quotes the names of its data, and a picture in one would be fetched from its address.
+card.markdown(model_card(manifest).replace("![", "!\u200b["), width=900)
