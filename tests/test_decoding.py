@@ -1,6 +1,5 @@
 """Beam search, the decoders, the grounded draft and the text metrics."""
 
-import re
 from itertools import product
 
 import keras
@@ -14,20 +13,18 @@ from sklearn.metrics import f1_score
 from kit.labels import FINDINGS
 from kit.models import build_model
 from kit.scoring import report_scores, text_metrics
+from kit.scoring.report_evaluation import UNSEEN_CLAIM
 from kit.serving.grounding import Grounder
 from kit.serving.search import beam_search
 from kit.systems.report import SYSTEM, build_decoder, masked_loss
+from kit.text import grammar
 from kit.text.labeller import Labeller
-from kit.text.words import END, START, Vocabulary
+from kit.text.words import END, START, Vocabulary, clean
 from tests.conftest import ROOT
 from tests.reference.inputs import word_salads
 
 WORDS, LONGEST = 4, 4
 SHAPES = {"features": (6,), "grid": (4, 3), "second": (3,), "findings": (2, 3)}
-UNSEEN = (
-    r"\b(left|right|bilateral|upper|lower|small|large|mild|\d+|stable|unchanged|prior|new|again|"
-    r"tube|catheter|history|normal|clear|acute)\b"
-)
 
 
 def made_up_model(seed, studies):
@@ -119,6 +116,35 @@ def test_carrying_the_state_equals_reading_the_whole_prefix(decoder):
         state |= changed
 
 
+EVERY_CLAIM = [*grammar.claims(FINDINGS, FINDINGS), *(grammar.Claim((n,), False) for n in FINDINGS)]
+
+
+def test_the_labeller_reads_every_wording_of_the_grammar_as_it_is_meant():
+    labeller = Labeller()
+    for claim in EVERY_CLAIM:
+        for wording in (*claim.wordings(), claim.fixed_wording()):
+            assert labeller.values(wording) == dict.fromkeys(claim.labels, int(claim.present))
+            assert not UNSEEN_CLAIM.search(wording)
+
+
+def test_the_decoder_chooses_the_wording_and_a_fixed_one_stands_in():
+    liked = clean("A pneumothorax is noted.")
+    vocabulary = Vocabulary.of_patients([clean(f"There is no mass seen {' '.join(liked)}")], 1, 99)
+
+    def step(_, state):
+        logits = np.zeros((len(state["at"]), len(vocabulary)), np.float32)
+        logits[np.arange(len(logits)), np.array(vocabulary.encode(liked * 9)[1:])[state["at"]]] = 9
+        return logits, {"at": state["at"] + 1}
+
+    called = {"pneumothorax": "present", "mass": "absent", "own_label": "present"}
+    draft = Grounder(vocabulary).draft(called, step, {"at": np.zeros(1, int)}, width=5)
+    assert (draft.sentences, draft.fixed) == (3, 2)
+    assert draft.text == (
+        "Findings: A pneumothorax is noted. There is evidence of own label. There is no evidence "
+        "of lung mass.\n\nImpression: Pneumothorax and own label."
+    )
+
+
 CALLS = st.fixed_dictionaries(
     dict.fromkeys(
         FINDINGS, st.sampled_from(["present", "absent", "indeterminate", "not validated"])
@@ -129,16 +155,18 @@ CALLS = st.fixed_dictionaries(
 @given(CALLS, st.integers(0, 99))
 def test_whatever_a_decoder_offers_the_draft_says_only_what_was_called(called, seed):
     tempting = ["left", "small", "stable", "normal", "tube", "possible"]
-    words = sorted(Grounder(Vocabulary([])).allowed_words()) + tempting
+    words = [
+        word for claim in EVERY_CLAIM for word in clean(" ".join(claim.wordings()[:40]))
+    ] + tempting
     vocabulary, random = Vocabulary.of_patients([words], 1, 999), np.random.default_rng(seed)
 
     def step(tokens, _):
-        return random.normal(0, 6, (len(tokens), len(vocabulary))).astype(np.float32), {}
+        return random.normal(0, 2, (len(tokens), len(vocabulary))).astype(np.float32), {}
 
     draft = Grounder(vocabulary).draft(called, step, {"any": np.zeros(1)}, width=3)
     meant = {"present": 1, "absent": 0}
     assert Labeller().values(draft.text) == {n: meant[c] for n, c in called.items() if c in meant}
-    assert not re.search(UNSEEN, draft.text, re.I)
+    assert not UNSEEN_CLAIM.search(draft.text)
     assert draft.text.startswith("Findings: ") and "\n\nImpression: " in draft.text
     assert draft.indeterminate == [name for name, call in called.items() if call == "indeterminate"]
 

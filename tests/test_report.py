@@ -37,7 +37,7 @@ def test_it_learns_and_is_scored_beside_the_baselines(run):
         "nearest_neighbour",
     }
     assert writers["constant"]["distinct_reports"] == 1 < writers["ungrounded"]["distinct_reports"]
-    assert grounding["differ_from_the_calls"] == grounding["with_other_words"] == 0
+    assert grounding["differ_from_the_calls"] == grounding["with_unseen_claims"] == 0
     assert grounding["fixed_sentences"] < grounding["sentences"]
     assert (run.folder / "exploration.png").stat().st_size
     for name in ("report.html", "bundle/card.md"):

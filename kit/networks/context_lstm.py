@@ -35,6 +35,7 @@ class ContextLstm(keras.Layer):
 
     def call(self, vectors: Tensor, state: State | None = None, training: bool = False) -> State:
         vectors = self.dropout(vectors, training=training)
+        is_stretch = state is not None
         if state is None:
             vectors = ops.pad(vectors, ((0, 0), (0, self.neighbours), (0, 0)))
             state = dict.fromkeys(
@@ -47,7 +48,7 @@ class ContextLstm(keras.Layer):
         x, after = ops.concatenate(shifted, axis=-1), State()
         for index, lstm in enumerate(self.lstms):
             names = f"h{index}", f"c{index}"
-            x, *last = advance_lstm(lstm, x, [state[name] for name in names])
+            x, *last = advance_lstm(lstm, x, [state[name] for name in names], is_stretch)
             after |= dict(zip(names, last, strict=True))
         after["peak"] = ops.maximum(state["peak"], ops.max(x * is_token, axis=1))
         return {"features": self.dense(after["peak"]), **after}

@@ -66,16 +66,16 @@ class LstmAdvance(keras.Layer):
         x, changed = self.embedding(tokens), State()
         for index, lstm in enumerate(self.lstms):
             names = f"h{index}", f"c{index}"
-            x, *after = advance_lstm(lstm, x, [state[name] for name in names])
+            x, *after = advance_lstm(lstm, x, [state[name] for name in names], x.shape[1] == 1)
             changed |= dict(zip(names, after, strict=True))
         x = self.text_dropout(x, training=training) + state["image"][:, None]
         x = self.hidden_dropout(self.hidden(x), training=training)
         return {"logits": self.scores(x), **changed}
 
 
-def advance_lstm(lstm: keras.Layer, x: Tensor, state: list[Tensor]) -> list[Tensor]:
-    """The outputs and the last state. A known length is unrolled: LiteRT has no loop for it."""
-    if x.shape[1] is None or not lstm.built:
+def advance_lstm(lstm: keras.Layer, x: Tensor, state: list[Tensor], unroll: bool) -> list[Tensor]:
+    """The outputs and the last state. Served graphs are unrolled: LiteRT lacks Keras' loop."""
+    if not (unroll and lstm.built):
         return list(lstm(x, initial_state=state))
     outputs = []
     for position in range(x.shape[1]):

@@ -1,6 +1,7 @@
 """Scores a report model, or a table of another tool's reports."""
 
 import os
+import re
 from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
@@ -35,9 +36,16 @@ from kit.serving.reporter import BEAM_WIDTH, STUDIES_A_BATCH, Reporter, draft_ce
 from kit.serving.study import StudyFilms, look_at_study
 from kit.text.labeller import DENIED, PRESENT, Labeller
 from kit.text.sections import FINDINGS, section
-from kit.text.words import clean
 
 findings_section = partial(section, name=FINDINGS)
+
+# Side, place, size, earlier films, devices, history, and an all-clear.
+UNSEEN_CLAIM = re.compile(
+    r"\b(?:left|right|bi(?:lateral|basilar)|upper|middle|lower|apical|basilar|\d+|[cm]m|small|large|"
+    r"mild(?:ly)?|moderate(?:ly)?|severe|stable|unchanged|prior|previous|new|again|interval|"
+    r"tubes?|catheters?|pacemaker|clips|sternotomy|history|normal|unremarkable|clear|acute)\b",
+    re.IGNORECASE,
+)
 
 _CALL_OF = {PRESENT: "present", DENIED: "absent"}
 
@@ -90,7 +98,7 @@ def evaluate_pairs(reporter: Reporter, listed: Studies, split: str, out: Path | 
     features = np.array([one.features for one in kept])
     others = _baselines(listed.select(~chosen), studies.usable(), reporter.encoder, features)
     figures = _figures(listed, studies.usable(), split, left_out, reporter.bundle, writers | others)
-    figures |= {"beam": reporter.beam, "grounding": _check_drafts(reporter, kept)}
+    figures |= {"beam": reporter.beam, "grounding": _check_drafts(kept)}
     if out:
         write_rows(out / PREDICTIONS_FILE, columns(reporter), rows)
         write_results(out, figures, render("report_evaluation.html", m=figures))
@@ -237,8 +245,8 @@ def _figures(
     }
 
 
-def _check_drafts(reporter: Reporter, written: list[_Written]) -> Figures:
-    labeller, allowed = Labeller(), reporter.grounder.allowed_words()
+def _check_drafts(written: list[_Written]) -> Figures:
+    labeller = Labeller()
 
     def differs(one: _Written) -> bool:
         said = {name: _CALL_OF.get(v) for name, v in labeller.values(one.draft.text).items()}
@@ -248,7 +256,10 @@ def _check_drafts(reporter: Reporter, written: list[_Written]) -> Figures:
     return {
         "drafts": len(written),
         "differ_from_the_calls": sum(map(differs, written)),
-        "with_other_words": sum(not set(clean(one.draft.text)) <= allowed for one in written),
+        "with_unseen_claims": sum(bool(UNSEEN_CLAIM.search(one.draft.text)) for one in written),
+        "ungrounded_with_unseen_claims": sum(
+            bool(UNSEEN_CLAIM.search(one.free_text)) for one in written
+        ),
         "sentences": sum(one.draft.sentences for one in written),
         "fixed_sentences": sum(one.draft.fixed for one in written),
     }

@@ -20,7 +20,7 @@ from kit.serving.reading import Reading
 from kit.serving.runner import Runner
 from kit.serving.search import State, beam_search
 from kit.serving.study import StudyFilms, group_studies, look_at_study
-from kit.text.words import PADDING, START, UNKNOWN, Vocabulary, as_prose
+from kit.text.words import NEVER_WRITTEN, Vocabulary, as_prose
 
 START_GRAPH, STEP_GRAPH, VOCABULARY_FILE = "start", "step", "vocabulary.json"
 BEAM_WIDTH, MAX_BEAM_WIDTH = 5, 50
@@ -65,7 +65,7 @@ class Reporter(Predictor):
         self.beam, self.ungrounded = _checked_width(beam), ungrounded
         self.vocabulary = Vocabulary(json.loads(self.bundle.verified(VOCABULARY_FILE).read_bytes()))
         self._start, self._step = self.bundle.graph(START_GRAPH), self.bundle.graph(STEP_GRAPH)
-        self.grounder = Grounder(self.vocabulary)
+        self._grounder = Grounder(self.vocabulary)
 
     @property
     def columns(self) -> list[str]:
@@ -77,7 +77,7 @@ class Reporter(Predictor):
 
     def draft(self, study: StudyFilms, beam: int | None = None) -> Draft:
         width = self.beam if beam is None else _checked_width(beam)
-        return self.grounder.draft(study.together().called, self.step, self.start([study]), width)
+        return self._grounder.draft(study.together().called, self.step, self.start([study]), width)
 
     def free_text(self, studies: Sequence[StudyFilms]) -> list[str]:
         """What the decoder writes when nothing holds it to the findings."""
@@ -91,7 +91,7 @@ class Reporter(Predictor):
 
     def step(self, tokens: np.ndarray, state: State) -> tuple[np.ndarray, State]:
         logits, changed = take_step(self._step, tokens, state)
-        logits[:, [PADDING, START, UNKNOWN]] = -np.inf
+        logits[:, NEVER_WRITTEN] = -np.inf
         return logits, changed
 
     def predict(self, film: Film, given: Input) -> tuple[Reading, Cells]:

@@ -10,8 +10,8 @@ from kit.text.words import END, START
 State = dict[str, np.ndarray]  # A row a hypothesis.
 # The last tokens and the state → the next token's logits, and the parts of the state that changed.
 Step = Callable[[np.ndarray, State], tuple[np.ndarray, State]]
-# Each hypothesis' sequence, and its tokens so far → what to add to each next token's score.
-Steer = Callable[[np.ndarray, np.ndarray], np.ndarray]
+# Each hypothesis' sequence, and its tokens so far → which tokens may come next.
+Allowed = Callable[[np.ndarray, np.ndarray], np.ndarray]
 
 
 class Hypothesis(NamedTuple):
@@ -25,21 +25,21 @@ def beam_search(
     width: int,
     max_length: int,
     end: int = END,
-    steer: Steer | None = None,
+    allowed: Allowed | None = None,
 ) -> list[list[Hypothesis]]:
     """For each row of `state`, the finished hypotheses from the best to the worst."""
     count = len(next(iter(state.values())))
     finished: list[list[Hypothesis]] = [[] for _ in range(count)]
-    owners, slots = np.arange(count), np.zeros(count, int)
+    owners = np.arange(count)
     tokens, totals = np.full((count, 1), START, np.int32), np.zeros(count, np.float32)
     for length in range(1, max_length + 1):
         logits, changed = step(tokens[:, -1], state)
         scores = totals[:, None] + _log_softmax(logits)
-        if steer:
-            scores += steer(owners, tokens[:, 1:])
+        if allowed:
+            scores[~allowed(owners, tokens[:, 1:])] = -np.inf
         if length == max_length:
             scores[:, np.arange(scores.shape[1]) != end] = -np.inf
-        parents, words, slots = _best_of_each(scores, owners, slots, width)
+        parents, words = _best_of_each(scores, owners, width)
         owners, totals = owners[parents], scores[parents, words]
         tokens = np.c_[tokens[parents], words].astype(np.int32)
         for at in np.flatnonzero(words == end):
@@ -48,7 +48,7 @@ def beam_search(
         live = (words != end) & wanting[owners]
         if not live.any():
             break
-        owners, slots, totals, tokens = owners[live], slots[live], totals[live], tokens[live]
+        owners, totals, tokens = owners[live], totals[live], tokens[live]
         state = {name: rows[parents[live]] for name, rows in (state | changed).items()}
     return [sorted(found, reverse=True) for found in finished]
 
@@ -59,17 +59,13 @@ def _log_softmax(logits: np.ndarray) -> np.ndarray:
 
 
 def _best_of_each(
-    scores: np.ndarray, owners: np.ndarray, slots: np.ndarray, width: int
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The row, the token and the new slot of each sequence's `width` best possible extensions."""
-    groups, size = np.unique(owners, return_inverse=True)[1], scores.shape[1]
-    rows = np.zeros((groups.max() + 1, slots.max() + 1), int)
-    rows[groups, slots] = np.arange(len(scores))
-    table = np.full((*rows.shape, size), -np.inf, np.float32)
-    table[groups, slots] = scores
-    table = table.reshape(len(rows), -1)
-    kept = min(width, table.shape[1])
-    best = np.argpartition(-table, kept - 1, axis=1)[:, :kept]
-    group, slot = np.nonzero(np.isfinite(np.take_along_axis(table, best, axis=1)))
-    old_slot, words = np.divmod(best[group, slot], size)
-    return rows[group, old_slot], words, slot
+    scores: np.ndarray, owners: np.ndarray, width: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """The row and the token of each sequence's `width` best possible extensions."""
+    place = max(0, scores.shape[1] - width)
+    floors = np.maximum(np.partition(scores, place, axis=1)[:, [place]], np.finfo(np.float32).min)
+    rows, words = np.divmod(np.flatnonzero(scores >= floors), scores.shape[1])
+    order = np.lexsort((-scores[rows, words], owners[rows]))
+    ranked = owners[rows[order]]
+    kept = order[np.arange(len(order)) - np.searchsorted(ranked, ranked) < width]
+    return rows[kept], words[kept]

@@ -12,14 +12,13 @@ from kit.serving.bundle import Bundle, open_bundle
 from kit.serving.classifier import Classifier, open_encoder
 from kit.serving.fusion import Fused, Fusion
 from kit.serving.gate import shipped_gate
-from kit.serving.grounding import Draft, Grounder
+from kit.serving.grounding import Draft, fixed_draft
 from kit.serving.predictor import REFUSED
 from kit.serving.quality import QualityChecker
 from kit.serving.reading import Reading
 from kit.serving.reporter import Reporter
 from kit.serving.study import StudyFilms, look_at_study, strongest_of
 from kit.serving.study_reading import StudyReading, list_findings
-from kit.text.words import Vocabulary
 
 _USUAL = ("chexnet", "quality", "report", "fusion")
 
@@ -87,7 +86,7 @@ class StudyReader:
         """Runs no encoder."""
         if self.reporter:
             return self.reporter.draft(films, beam)
-        return self._plain_grounder.fixed_draft(films.together().called)
+        return fixed_draft(films.together().called)
 
     def fuse(self, films: StudyFilms, report: str) -> Fused:
         return self.fusion.fuse(self.image_for_fusion(films), report)
@@ -102,10 +101,6 @@ class StudyReader:
     def fusion(self) -> Fusion:
         bundle = self.bundles["fusion"]
         return Fusion(bundle.folder, self.classifier if self._stands_on_ours(bundle) else None)
-
-    @cached_property
-    def _plain_grounder(self) -> Grounder:
-        return Grounder(Vocabulary([]))
 
     def _stands_on_ours(self, bundle: Bundle) -> bool:
         needed = bundle.manifest.stands_on

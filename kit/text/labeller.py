@@ -2,6 +2,7 @@
 
 import re
 import tomllib
+from bisect import bisect_left
 from collections.abc import Iterable, Iterator
 from itertools import takewhile
 from pathlib import Path
@@ -20,6 +21,7 @@ _CUE_KINDS = (
     "ignores_next", "denies_next", "ends_clause",
 )  # fmt: skip
 _BESIDE = 40  # Characters, for the like of "atelectasis at the left base versus".
+_CUES_IN_REACH = 20  # More than any clause holds; it keeps an endless one quick.
 _FORWARD = {"denies_next": DENIED, "doubts_next": UNCERTAIN, "alternative": UNCERTAIN}
 _BACKWARD = {"denies_previous": DENIED, "doubts_previous": UNCERTAIN}
 
@@ -64,7 +66,7 @@ class Labeller:
         for name, finding in self._findings.items():
             for term in finding.terms.finditer(text):
                 if not term["look_alike"]:
-                    cues = cues or list(self._cues.finditer(text))
+                    cues = list(self._cues.finditer(text)) if cues is None else cues
                     if judged := _judge(term, cues):
                         yield name, Statement(*judged, sentence)
             if finding.denials and (denial := finding.denials.search(text)):
@@ -74,8 +76,9 @@ class Labeller:
 def _judge(term: re.Match[str], cues: list[re.Match[str]]) -> tuple[int, str] | None:
     """The value and its words, or `None` if the term is not said of this film."""
     # A cue inside a term, as in "heart is not enlarged", counts as before it.
-    before = _in_clause(cue for cue in reversed(cues) if cue.start() < term.end())
-    after = _in_clause(cue for cue in cues if cue.start() >= term.end())
+    at = bisect_left(cues, term.end(), key=re.Match.start)
+    before = _in_clause(reversed(cues[max(0, at - _CUES_IN_REACH) : at]))
+    after = _in_clause(cues[at : at + 1])
     if any(cue.lastgroup == "ignores_next" for cue in before):
         return None
     forward = [cue for cue in before if cue.lastgroup in _FORWARD]
@@ -83,7 +86,7 @@ def _judge(term: re.Match[str], cues: list[re.Match[str]]) -> tuple[int, str] | 
         # "No opacity that could be pneumonia" is a denial.
         cue = min(forward, key=lambda cue: cue.lastgroup != "denies_next")
         return _FORWARD[str(cue.lastgroup)], _words(term, cue)
-    for cue in after[:1]:
+    for cue in after:
         if cue.lastgroup in _BACKWARD:
             return _BACKWARD[str(cue.lastgroup)], _words(term, cue)
         if cue.lastgroup == "alternative" and cue.start() - term.end() < _BESIDE:

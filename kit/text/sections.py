@@ -30,7 +30,7 @@ def spans_about_the_film(report: str) -> list[Span]:
     """All of a report but its indication, history, comparison, technique and recommendations."""
     headings = [match for match in _KNOWN.finditer(report) if _is_heading(match)]
     ends = [*(match.start() for match in headings), len(report)]
-    spans = [Span(0, ends[0])]
+    spans, last_findings = [Span(0, ends[0])], _last_findings(headings)
     for match, end in zip(headings, ends[1:], strict=True):
         if match["film"]:
             spans.append(Span(match.end(), end))
@@ -38,7 +38,7 @@ def spans_about_the_film(report: str) -> list[Span]:
             # The findings may follow under a heading of their own (`CHEST, PA:`), or under none.
             text_starts = end - len(report[match.end() : end].lstrip())
             resumes = _OTHER.search(report, text_starts + 1, end)
-            if resumes and not _findings_follow(headings, end):
+            if resumes and last_findings < end:
                 spans.append(Span(resumes.start(), end))
     return [span for span in spans if span.start < span.end]
 
@@ -75,6 +75,6 @@ def _is_heading(match: re.Match[str]) -> bool:
     return match["alone"] is None or not match.string[line_start : match.start()].strip()
 
 
-def _findings_follow(headings: list[re.Match[str]], position: int) -> bool:
-    later = (match["film"] or "" for match in headings if match.start() >= position)
-    return any(name.lower().startswith("finding") for name in later)
+def _last_findings(headings: list[re.Match[str]]) -> int:
+    starts = (h.start() for h in headings if (h["film"] or "").lower().startswith("finding"))
+    return max(starts, default=-1)

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 
 PADDING, START, END, UNKNOWN = range(4)
+NEVER_WRITTEN = [PADDING, START, UNKNOWN]
 STOP, COMMA = ".", ","
 
 _SPECIAL = ("<padding>", "<start>", "<end>", "<unknown>")
