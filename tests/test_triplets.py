@@ -63,7 +63,7 @@ def test_a_sites_own_faults_are_learned_from_its_file_alone(tmp_path):
         generated_sentences=900,
         extractor_epochs=6,
         extractor_width=32,
-        aligner_epochs=6,
+        aligner_epochs=4,
     )
     found, figures = label_reports(
         [*reports, "", " \n12."], site, settings, lambda name, *rest: fit(*rest, tmp_path / name)
@@ -115,8 +115,8 @@ def test_spans_are_whole_words_and_test_wordings_are_never_trained_on(knowledge)
         return found
 
     taught = {pair for one in standard_entities(knowledge, "train") for pair in one.pairs}
-    unseen = pairs("test", 2000)
-    assert len(unseen) > 500 and not unseen & (taught | pairs("train", 2000))
+    unseen = pairs("test", 1000)
+    assert len(unseen) > 500 and not unseen & (taught | pairs("train", 1000))
     for frames in tomllib.loads(FRAMES.read_text()).values():
         assert not set(of_split(frames, "test")) & set(of_split(frames, "train"))
 

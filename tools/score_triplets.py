@@ -2,6 +2,9 @@
 
 import json
 from pathlib import Path
+from typing import Annotated
+
+import typer
 
 from kit import cli
 from kit.datasets.reports import read_reports
@@ -18,16 +21,18 @@ from kit.training.settings import FitSettings
 
 LABELLED = Path(__file__).parents[1] / "benchmarks" / "openi_triplets_model_labelled.csv"
 
+OpenI = Annotated[Path, typer.Option(help="Open-i's reports.")]
+
 
 class Settings(TripletSettings, FitSettings):
     epochs: int = 0  # Unused, like the rate: each stage has its own.
     learning_rate: float = 1
 
 
-def score_triplets(reports: cli.Reports, out: cli.OutFolder, changes: cli.Changes = None) -> None:
+def score_triplets(reports: OpenI, out: cli.OutFolder, changes: cli.Changes = None) -> None:
     """Train the extractor and the aligner, and score them on generated and on real sentences."""
     settings, knowledge = Settings.checked(cli.key_values(changes)), read_knowledge()
-    table = read_reports(str(reports))
+    table = read_reports(reports)
     real, held_out = read_labelled(LABELLED, table)
     training = table.loc[(table["split"] == "train") & ~table["id"].isin(held_out), "report"]
     run = fingerprint(settings.model_dump(), sha256(KNOWLEDGE), sha256(FRAMES), list(training))

@@ -12,8 +12,8 @@ from kit.networks.layers import Tensor
 CANDIDATES = 10
 NOT_A_CANDIDATE = -100.0
 
-_MEANS = np.float32(np.r_[1.0, np.linspace(0.975, 0.025, 20)])
-_SIGMAS = np.float32(np.r_[0.001, np.full(20, 0.1)])
+_MEANS = np.r_[1.0, np.linspace(0.975, 0.025, 20)].astype("float32")
+_SIGMAS = np.r_[0.001, np.full(20, 0.1)].astype("float32")
 _LOG_FLOOR = float(np.log(1e-10))
 _MARGIN, _COSINE_MARGIN = 1.0, 0.2
 

@@ -54,7 +54,7 @@ class Aligner:
 
         def batch(picks: Picks) -> Batch:
             pairs, meanings = zip(*(examples[row] for row in picks[:, 0]), strict=True)
-            hidden = np.int32([[self._numbers[part] for part in pair] for pair in pairs])
+            hidden = np.array([[self._numbers[part] for part in pair] for pair in pairs], "int32")
             draws = np.array([np.random.default_rng([seed, *pick]).random(2) for pick in picks])
             hidden[draws > _HIDDEN_SHARE] = _NOTHING
             answers = self._answers(meanings)

@@ -32,7 +32,8 @@ def standard_entities(knowledge: Knowledge, split: Split) -> list[Entity]:
 
     entities = []
     for label, topic in [*knowledge.faults.items(), (None, knowledge.other)]:
-        lists = [(True, topic.names, ())] if topic.names else []
+        lists: list[tuple[bool, tuple[str, ...], tuple[str, ...]]] = []
+        lists += [(True, topic.names, ())] if topic.names else []
         for group in topic.wordings:
             lists += [(True, group.heads, group.tails)]
             lists += [(False, group.heads, group.opposites)] if group.opposites else []

@@ -147,7 +147,7 @@ class Writer:
         )
 
     def _pick(self, items: Sequence[Item]) -> Item:
-        return items[self.random.integers(len(items))]
+        return items[int(self.random.integers(len(items)))]
 
     def _chance(self, probability: float) -> bool:
         return self.random.random() < probability
