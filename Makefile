@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test
+.PHONY: demo test wheel
 
 demo: .venv/requirements.installed
 	$(BIN)/streamlit run apps/demo.py
@@ -11,6 +11,9 @@ test: .venv/requirements-dev.installed
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/pytest -n 2 --dist loadfile
+
+wheel: | $(BIN)/pip
+	$(BIN)/pip wheel --no-deps --wheel-dir dist .
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv

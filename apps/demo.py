@@ -36,5 +36,5 @@ uploads = drop.file_uploader(
 try:
     visit.receive(uploads)
     screen.run()
-except KitError as cause:
+except (KitError, OSError) as cause:
     notice(f"Error: {cause}.")

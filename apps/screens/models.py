@@ -6,8 +6,7 @@ import streamlit as st
 
 from kit.errors import KitError
 from kit.scoring.recorded import subjects
-from kit.serving.bundle import IN_RUN_FOLDER, MANIFEST_FILE, open_bundle, shipped_models
-from kit.serving.card import model_card
+from kit.serving.bundle import CARD_FILE, IN_RUN_FOLDER, MANIFEST_FILE, open_bundle, shipped_models
 from parts import visit
 from parts.charts import show_charts
 from parts.markup import notice
@@ -49,13 +48,14 @@ if system in own:
         del own[system]
         st.rerun()
 
-manifest = open_bundle(own.get(system, system)).manifest
-scored = {name: figures for e in manifest.evaluations for name, figures in subjects(e).items()}
+bundle = open_bundle(own.get(system, system))
+scored = dict(item for one in bundle.manifest.evaluations for item in subjects(one).items())
 curves, card = st.tabs(["Curves", "Card"])
 with curves:
     if scored:
         show_charts(scored[st.selectbox("Scored on", list(scored))])
     else:
         st.markdown("This bundle holds no scores. `python -m kit.evaluate --record` adds them.")
+text = (bundle.folder / CARD_FILE).read_text(encoding="utf-8")
 # A card quotes the names of its data, and a picture in one would be fetched from its address.
-card.markdown(model_card(manifest).replace("![", "!\u200b["), width=900)
+card.markdown(text.replace("![", "!\u200b["), width=900)
