@@ -30,4 +30,8 @@ def load_model(model: PathLike) -> keras.Model:
 
 def load_images(paths: PathLike | Sequence[PathLike], steps: Preprocessing) -> np.ndarray:
     """Films as a batch for these models."""
-    return to_input(np.stack([prepare(read_film(p).pixels, steps)[0] for p in as_paths(paths)]))
+    return to_input(
+        np.stack(
+            [prepare(read_film(p, steps.least_side).pixels, steps)[0] for p in as_paths(paths)]
+        )
+    )

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -10,11 +10,10 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from kit import cli
-from kit.datasets.inputs import list_inputs
-from kit.errors import KitError
+from kit.datasets.inputs import expect, list_inputs
 from kit.files import PathLike
 from kit.serving import predictions
-from kit.serving.journal import Entry, Journal
+from kit.serving.journal import Entry, journalled
 from kit.serving.opening import open_predictor
 from kit.serving.runner import using_gpu
 
@@ -55,29 +54,29 @@ def _predicted(
     options: dict[str, Any],
 ) -> Iterator[tuple[list[str], Iterable[Entry]]]:
     """Write all that was asked for, and yield the columns and the rows."""
+    expect(paths)
     with using_gpu(options.get("gpu", False)):
         predictor = open_predictor(model, **{k: v for k, v in options.items() if k != "gpu"})
     if predictor.manifest.synthetic:
         cli.log.warning("This model was fitted to synthetic phantoms, not to real films.")
-    if out and Path(out).is_dir():
-        raise KitError(f"{out} is a folder; give the name of a CSV file")
     outputs = [Path(path) for path in (out, features, heat_maps) if path]
     inputs = list_inputs(paths, outputs, predictor.labels if predictor.takes_patient_data else None)
     maps = Path(heat_maps) if heat_maps else None
     entries_from = partial(predictions.predict_entries, predictor, inputs, bool(features), maps)
-    names, entries = predictions.columns(predictor), None
-    if out:
-        job = predictor.identity(), options, outputs, inputs
-        entries = Journal(Path(out), job, (given.path for given in inputs))
-        entries.complete(entries_from)
-        predictions.write_rows(Path(out), names, entries)
-        predictor.summarise(iter(entries), out)
-    rows = entries or list(entries_from(0))
-    if features:
-        predictions.write_features(Path(features), rows, len(inputs))
-    yield names, rows
-    if entries:
-        entries.remove()
+    names, job = predictions.columns(predictor), (predictor.identity(), options, outputs, inputs)
+    with ExitStack() as stack:
+        if out:
+            files = (given.path for given in inputs)
+            rows: Iterable[Entry] = stack.enter_context(
+                journalled(Path(out), job, files, entries_from)
+            )
+            predictions.write_rows(Path(out), names, rows)
+            predictor.summarise(iter(rows), out)
+        else:
+            rows = list(entries_from(0))
+        if features:
+            predictions.write_features(Path(features), rows, len(inputs))
+        yield names, rows
 
 
 def _command(

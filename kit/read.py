@@ -10,14 +10,14 @@ from typing import Annotated, Any
 import typer
 
 from kit import cli
-from kit.datasets.inputs import Input, list_inputs
+from kit.datasets.inputs import Input, expect, list_inputs
 from kit.errors import KitError
 from kit.files import PathLike
 from kit.imaging.discovery import is_table
 from kit.imaging.headers import read_ids
 from kit.labels import FINDINGS
 from kit.parallel import ordered_map, progress
-from kit.serving.journal import Journal
+from kit.serving.journal import journalled
 from kit.serving.predictions import write_rows
 from kit.serving.predictor import OK
 from kit.serving.study import group_studies
@@ -48,10 +48,9 @@ def _read(
     ids: bool,
     beam: int | None,
 ) -> Iterator[dict[str, Any]]:
-    if csv and Path(csv).is_dir():
-        raise KitError(f"{csv} is a folder; give the name of a CSV file")
     if csv and report and Path(csv).resolve() == Path(report).resolve():
         raise KitError(f"{csv} is an input; write the results somewhere else")
+    expect(paths)
     reader = StudyReader([models] if isinstance(models, PathLike) else models)
     outputs = [Path(path) for path in (out, csv) if path]
     inputs = list_inputs(paths, outputs, FINDINGS if "vit14" in reader.opinions else None)
@@ -76,11 +75,9 @@ def _read(
         yield from summaries(0)
         return
     job = reader.identity(), studies, outputs, ids, beam
-    journal = Journal(Path(csv), job, (given.path for given in inputs))
-    journal.complete(summaries)
-    write_rows(Path(csv), study_columns(map(study_row, journal)), map(study_row, journal))
-    yield from journal
-    journal.remove()
+    with journalled(Path(csv), job, (given.path for given in inputs), summaries) as journal:
+        write_rows(Path(csv), study_columns(map(study_row, journal)), map(study_row, journal))
+        yield from journal
 
 
 def _with_reports(studies: list[list[Input]], path: Path) -> list[list[Input]]:

@@ -117,7 +117,7 @@ def test_the_command_groups_studies_and_leaks_no_identifier(archive, tmp_path):
 
 def test_it_agrees_with_predict_and_decodes_and_encodes_once(tmp_path, monkeypatch):
     decoded, encoded, look = [], [], Classifier.look
-    monkeypatch.setattr(study, "read_film", lambda source: decoded.append(1) or read_film(source))
+    monkeypatch.setattr(study, "read_film", lambda *given: decoded.append(1) or read_film(*given))
     monkeypatch.setattr(
         Classifier, "look", lambda m, x: encoded.append(m.manifest.system) or look(m, x)
     )

@@ -5,6 +5,7 @@ import resource
 import subprocess
 import sys
 import time
+from contextlib import suppress
 
 import numpy as np
 import pandas as pd
@@ -15,7 +16,7 @@ from kit.imaging.preprocess import resize
 from kit.imaging.reader import read_film
 from kit.imaging.sample import sample_film
 from kit.predict import predict
-from kit.serving.journal import Journal
+from kit.serving.journal import journalled
 from tests.conftest import ROOT, command
 
 COMMANDS = {"predict": ("predict", "chexnet", "films", "--out"), "read": ("read", "films", "--csv")}
@@ -74,9 +75,17 @@ def test_a_journal_keeps_whole_entries_of_the_same_job_and_files_only(tmp_path):
 
     def resumed_at(job):
         firsts = []
-        journal = Journal(tmp_path / "out.csv", job, [str(film)])
-        journal.complete(lambda first: firsts.append(first) or ({"n": n} for n in range(first, 3)))
-        assert [entry["n"] for entry in journal] == [0, 1, 2]
+
+        def entries_from(first):
+            firsts.append(first)
+            return ({"n": n} for n in range(first, 3))
+
+        with (
+            suppress(KeyboardInterrupt),
+            journalled(tmp_path / "a", job, [film], entries_from) as kept,
+        ):
+            assert [entry["n"] for entry in kept] == [0, 1, 2]
+            raise KeyboardInterrupt
         return firsts[0]
 
     film.write_text("one")

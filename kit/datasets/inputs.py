@@ -6,9 +6,12 @@ from pathlib import Path
 from typing import NamedTuple
 
 from kit.datasets.patient import NOTHING_KNOWN, Patient
-from kit.errors import KitError
+from kit.errors import KitError, RefusedImage
 from kit.files import PathLike, as_paths
 from kit.imaging.discovery import find_files, is_table
+from kit.imaging.isolation import start_worker
+
+_PLAIN_PICTURES = (".png", ".jpg", ".jpeg", ".bmp")
 
 
 class Input(NamedTuple):
@@ -17,10 +20,19 @@ class Input(NamedTuple):
     report: str | None = None  # `None` if it was given without a `report` column.
     study: str = ""  # Equal for the films that a table puts in one study.
     content: bytes | None = None  # Of a file that is not on disk, such as an upload.
+    problem: str = ""  # Why a table's row has no file.
 
     @property
     def source(self) -> str | bytes:
+        if self.problem:
+            raise RefusedImage(self.problem)
         return self.path if self.content is None else self.content
+
+
+def expect(paths: PathLike | Sequence[PathLike]) -> None:
+    """Let a decoder start while the models load, if a file that is named may need one."""
+    if any(p.is_file() and p.suffix.lower() not in _PLAIN_PICTURES for p in as_paths(paths)[:1]):
+        start_worker()
 
 
 def list_inputs(

@@ -11,7 +11,7 @@ from scipy.sparse.csgraph import connected_components
 from kit.datasets.studies import Studies
 from kit.errors import RefusedImage, SkippedImage
 from kit.imaging import likeness
-from kit.imaging.film import Film
+from kit.imaging.film import MODEL_SIDE, Film
 from kit.imaging.reader import read_frontal
 from kit.parallel import ordered_map, progress
 
@@ -28,7 +28,9 @@ class _Facts(NamedTuple):
     signature: np.ndarray | None = None
 
 
-def survey(studies: Studies, keep: Callable[[int, Film], None] | None = None) -> Studies:
+def survey(
+    studies: Studies, keep: Callable[[int, Film], None] | None = None, least_side: int = MODEL_SIDE
+) -> Studies:
     """Add `width`, `height` and `copy_group`, a number that copies share; mark unreadable rows.
 
     `keep` is handed each row's number and film, on a worker thread.
@@ -38,7 +40,7 @@ def survey(studies: Studies, keep: Callable[[int, Film], None] | None = None) ->
 
     def look(row: int) -> _Facts:
         try:
-            film = read_frontal(paths[row])
+            film = read_frontal(paths[row], least_side)
         except RefusedImage as cause:
             return _Facts(f"{UNREADABLE}{cause}")
         except SkippedImage as cause:

@@ -6,7 +6,8 @@ import cv2
 import numpy as np
 from pydantic import BaseModel, ConfigDict
 
-_WORKING_SIDE = 512
+from kit.imaging.film import MODEL_SIDE, shrink
+
 _BORDER_LEVEL = 16  # Grey levels that JPEG noise leaves in a black border.
 _CLIPPED_SHARE = 0.005
 
@@ -23,6 +24,11 @@ class Preprocessing(BaseModel):
     clahe_clip: float = 0.0
     clahe_tiles: int = 8
 
+    @property
+    def least_side(self) -> int:
+        """How far a film may be reduced as it is decoded."""
+        return max(MODEL_SIDE, self.size)
+
 
 class Region(NamedTuple):
     """A rectangle, in fractions of the film's width and height."""
@@ -35,7 +41,7 @@ class Region(NamedTuple):
 
 def prepare(pixels: np.ndarray, steps: Preprocessing) -> tuple[np.ndarray, Region]:
     """The square 8-bit image for the network, and the part of the film that it shows."""
-    pixels = _shrink(pixels, max(_WORKING_SIDE, steps.size))
+    pixels = shrink(pixels, steps.least_side)
     region = Region()
     if steps.trim_borders:
         pixels, region = _trim_borders(pixels)
@@ -59,14 +65,6 @@ def resize(pixels: np.ndarray, width: int, height: int) -> np.ndarray:
     shrinking = width * height < pixels.shape[0] * pixels.shape[1]
     method = cv2.INTER_AREA if shrinking else cv2.INTER_LINEAR
     return cv2.resize(pixels, (width, height), interpolation=method)
-
-
-def _shrink(pixels: np.ndarray, least_side: int) -> np.ndarray:
-    """Halve while possible: OpenCV does that many times faster than any other ratio."""
-    while min(pixels.shape) >= 2 * least_side:
-        height, width = pixels.shape[0] // 2, pixels.shape[1] // 2
-        pixels = resize(pixels[: 2 * height, : 2 * width], width, height)
-    return pixels
 
 
 def _trim_borders(pixels: np.ndarray) -> tuple[np.ndarray, Region]:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from kit.errors import KitError
-from kit.files import PathLike, replacing, sha256
+from kit.files import PathLike, recover, replacing, sha256
 from kit.serving.manifest import FORMAT_VERSION, Manifest
 from kit.serving.runner import Runner
 
@@ -58,6 +58,8 @@ def find_bundle_folder(model: PathLike) -> Path | None:
     if isinstance(model, str) and model in shipped_models():
         return _SHIPPED / model
     folders = (Path(model), Path(model) / IN_RUN_FOLDER)
+    for folder in folders:
+        recover(folder.resolve())
     return next((folder for folder in folders if (folder / MANIFEST_FILE).is_file()), None)
 
 

@@ -78,7 +78,7 @@ class Predictor(ABC):
             try:
                 if given.patient.view == LATERAL:
                     raise SkippedImage("lateral view")
-                film = read_frontal(given.source)
+                film = read_frontal(given.source, self.manifest.preprocessing.least_side)
                 reading, cells = self.predict(film, given)
                 if self.gate:
                     self.gate(film, reading)

@@ -49,7 +49,7 @@ def group_studies(inputs: Sequence[Input]) -> list[list[int]]:
     """The positions of each study's files: by the table, or else by their DICOM headers."""
 
     def study(given: Input) -> object:
-        if given.study:
+        if given.study or given.problem:
             return given.study
         ids = read_ids(given.source)
         return (ids.study_uid, ids.patient_id) if ids.study_uid else None
@@ -64,14 +64,20 @@ def look_at_study(
     encoder: Classifier,
     inputs: Sequence[Input],
     check: Check | None = None,
+    least_side: int = 0,
 ) -> StudyFilms:
-    """Each film is decoded once and encoded once. `check` tells frontal films from the others."""
+    """Each film is decoded once and encoded once. `check` tells frontal films from the others.
+
+    `least_side` is what any other model needs of the films.
+    """
     outcomes: list[Outcome] = []
     others: list[Callable[[], Reading]] = []
     for given in inputs:
         reading = None
         try:
-            film = read_film(given.source)
+            film = read_film(
+                given.source, max(least_side, encoder.manifest.preprocessing.least_side)
+            )
             if LATERAL in (given.patient.view, film.view):
                 others.insert(0, lambda film=film: encoder.read(film))  # type: ignore[misc]
                 outcomes.append(Outcome(given.path, _LATERAL))

@@ -35,6 +35,7 @@ class StudyReader:
             if given.setdefault(bundle.manifest.system, bundle) != bundle:
                 raise KitError(f"two {bundle.manifest.system} models are given; choose one")
         self.bundles = {name: open_bundle(name) for name in _USUAL if name not in given} | given
+        self._least_side = max(b.manifest.preprocessing.least_side for b in self.bundles.values())
         gate = shipped_gate()
         if "chexnet" in given:
             self.classifier = Classifier(given["chexnet"].folder)
@@ -54,7 +55,7 @@ class StudyReader:
 
     def read(self, inputs: Sequence[Input], beam: int | None = None) -> StudyReading:
         """`inputs` are one study's files. If they have a report, it is compared with the films."""
-        films = look_at_study(self.classifier, inputs, self._check)
+        films = look_at_study(self.classifier, inputs, self._check, self._least_side)
         study = StudyReading(list(inputs), films)
         if not films.frontals:
             return study

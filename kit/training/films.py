@@ -52,6 +52,6 @@ def prepare_films(
         square, regions[row] = prepare(film.pixels, steps)
         file.write(position_of[row], square)
 
-    surveyed = survey(studies, keep)
+    surveyed = survey(studies, keep, steps.least_side)
     rows = sorted(regions)
     return surveyed, PreparedFilms(file, position_of[rows], [regions[row] for row in rows])

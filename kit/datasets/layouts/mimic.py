@@ -27,6 +27,7 @@ def read(data: Path) -> Studies | None:
     films_path, labels_path = (_required(folder, name) for name in ("metadata", "chexpert"))
     films = read_table(films_path, "dicom_id")
     require_columns(films, ("subject_id", "study_id"), films_path)
+    films = films.assign(**{n: cells.one_spelling(films[n]) for n in ("subject_id", "study_id")})
     labels = _one_row_each(labels_path, "study_id")
     truth = chexpert.read_truth(labels, labels_path).set_axis(labels["study_id"])
     paths, causes = match_files(films["dicom_id"], folder)
@@ -61,7 +62,8 @@ def _required(folder: Path, name: str) -> Path:
 
 
 def _one_row_each(path: Path, key: str) -> pd.DataFrame:
-    rows = read_table(path, key).drop_duplicates()
+    rows = read_table(path, key)
+    rows = rows.assign(**{key: cells.one_spelling(rows[key])}).drop_duplicates()
     if (twice := rows[key].duplicated()).any():
         raise cell_error(path, rows[key], twice, "an earlier row says something else about it")
     return rows

@@ -74,8 +74,9 @@ def read_inputs(path: Path, history_labels: Sequence[str] | None) -> list[Input]
     studies = [
         f"{path}/{source}/{patient}/{study}" if study else "" for source, patient, study in ids
     ]
-    files = match_files(rows["path"], path.parent)[0]
-    return list(map(Input, files, patients, reports, studies))
+    files, causes = match_files(rows["path"], path.parent)
+    inputs = map(Input, files, patients, reports, studies)
+    return [given._replace(problem=cause) for given, cause in zip(inputs, causes, strict=True)]
 
 
 def _optional_columns(rows: pd.DataFrame) -> dict[str, pd.Series]:
@@ -97,10 +98,10 @@ def _patient_facts(optional: dict[str, pd.Series], path: Path) -> dict[str, pd.S
 def _order(follow_up: pd.Series, dates: pd.Series, path: Path) -> pd.Series:
     if (follow_up != "").any():
         return pd.to_numeric(follow_up, errors="coerce")
-    times = pd.to_datetime(dates, format="ISO8601", errors="coerce", utc=True)
+    times = cells.read_dates(dates)
     if (unread := times.isna() & (dates != "")).any():
         # 01/02/2024 could be either of two days, and a wrong order would leak a later label.
-        rule = "only dates written as 2024-01-31 give a patient's history"
+        rule = "that gives no history; write dates as 2024-01-31"
         log.warning("%s", cell_error(path, dates, unread, rule))
     return (times - pd.Timestamp(0, tz="UTC")).dt.total_seconds()
 

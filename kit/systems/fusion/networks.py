@@ -48,9 +48,9 @@ class Networks:
             name: scores_layer(len(labels), f"{HEAD}_{name}", start=0)
             for name in ("image", "report", "fusion_image", "fusion_report")
         }
-        self.lstm = ContextLstm(
-            settings.lstm_width, settings.neighbours, settings.dropout, name=f"{HEAD}_context"
-        )
+        shape = settings.lstm_width, settings.neighbours, settings.dropout
+        # An LSTM's many small products only lose by mixed precision.
+        self.lstm = ContextLstm(*shape, name=f"{HEAD}_context", dtype="float32")
         self._vectors = keras.Input((None, text_width), name="vectors")
         features = self.lstm(self._vectors)["features"]
         self.report = keras.Model(self._vectors, {"logits": self.heads["report"](features)})
