@@ -19,16 +19,18 @@ MultiPartParser.spool_max_size = 0  # Or an upload over 1 MB passes through a te
 
 st.set_page_config("CXR Kit", layout="wide")
 st.html(Path(__file__).with_name("style.css"))
-screen = st.navigation(
-    [
-        st.Page("screens/study.py", title="Read a study"),
-        st.Page("screens/films.py", title="Many films"),
-        st.Page("screens/models.py", title="Models"),
-    ],
-    position="top",
-)
-heading, drop = st.columns([5, 6], gap="medium", vertical_alignment="center")
-heading.html(f'<h1 class="name">CXR Kit</h1><p class="note">{NOT_A_DEVICE}</p>')
+screens = [
+    st.Page("screens/study.py", title="Read a study"),
+    st.Page("screens/films.py", title="Many films"),
+    st.Page("screens/models.py", title="Models"),
+]
+screen = st.navigation(screens, position="hidden")  # On a phone, its own menu covers the screen.
+heading, drop = st.columns([5, 6], gap="medium")
+with heading.container(horizontal=True, vertical_alignment="center", gap="small"):
+    st.html(f'<h1 class="name">CXR Kit</h1><p class="note">{NOT_A_DEVICE}</p>', width="content")
+    with st.container(horizontal=True, gap=None, width="content"):
+        for link in screens:
+            st.page_link(link)
 # Drawn on every screen, because a widget that is not drawn forgets its files.
 uploads = drop.file_uploader(
     "Chest films: PNG, JPEG or DICOM", accept_multiple_files=True, label_visibility="collapsed"

@@ -192,6 +192,9 @@ def test_many_films_give_a_row_a_study_and_a_csv(app, film, monkeypatch, tmp_pat
     table = run(app.switch_page("screens/films.py")).dataframe[0].value
     assert set(table["path"]) == {MARKUP, "frontal.dcm", "empty.png"}
     assert table["priority"].dropna().is_monotonic_decreasing
+    app.session_state["table"] = {"selection": {"rows": [table.index.get_loc(1)]}}
+    page = html(run(run(app).switch_page("screens/study.py")))
+    assert shown_findings(page)["mass"][1] == pytest.approx(100 * table["p_mass"][1], abs=0.06)
     for name, content in files.items():
         (tmp_path / name).write_bytes(content)
     monkeypatch.chdir(tmp_path)

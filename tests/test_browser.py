@@ -59,6 +59,9 @@ def test_an_upload_is_read_edited_and_downloaded_with_no_outside_request(page, t
     page.get_by_role("link", name="Many films").click()
     (row,) = csv.DictReader(download(page, "Download CSV").splitlines(keepends=True))
     assert row["path"] == f"./{file.name}" and row["findings"] == "|".join(expected["findings"])
+    page.get_by_test_id("stDataFrame").click(position={"x": 16, "y": 50}, delay=100)
+    page.get_by_role("link", name="Open the ticked study").click()
+    expect(page.locator("figcaption")).to_contain_text(file.name)
     page.get_by_role("link", name="Models").click()
     expect(page.get_by_test_id("stVegaLiteChart").first).to_contain_text("cardiomegaly")
 

@@ -10,7 +10,8 @@ from kit.scoring.summary import Figures
 
 Spec = dict[str, Any]
 
-_HEIGHT = 460
+_HEIGHT = 520
+_LABEL_AXIS = {"labelLimit": 200, "labelFlush": False, "labelOverlap": False}
 _NAMES = {"image": "Film alone", "labeller": "Report alone", "fusion": "Film and report"}
 
 
@@ -24,16 +25,10 @@ def show_charts(figures: Figures) -> None:
         ("As more reports are made wrong", wrong.replace(_NAMES), _wrong_reports()),
         ("The draft and its baselines", writers, _intervals("Clinical macro F1", graded=False)),
     ]
-    with st.container(horizontal=True, gap="medium"):
-        for title, table, spec in charts:
-            if len(table):
-                _draw(title, table, spec)
-
-
-def _draw(title: str, table: pd.DataFrame, spec: Spec) -> None:
-    with st.container(key=f"chart {title}"):
-        st.subheader(title, anchor=False)
-        st.vega_lite_chart(table, spec, height=_HEIGHT, width="stretch")
+    drawn = [(title, table, spec) for title, table, spec in charts if len(table)]
+    for column, (title, table, spec) in zip(st.columns(max(2, len(drawn))), drawn, strict=False):
+        column.subheader(title, anchor=False)
+        column.vega_lite_chart(table, spec, height=_HEIGHT, width="stretch")
 
 
 def _number(field: str, title: str, **more: object) -> Spec:
@@ -41,13 +36,13 @@ def _number(field: str, title: str, **more: object) -> Spec:
 
 
 def _colour(field: str, **more: object) -> Spec:
-    legend = {"orient": "bottom", "columns": 3, "title": None, "labelFontSize": 12}
+    legend = {"orient": "bottom", "columns": 2, "offset": 8, "title": None, "labelFontSize": 12}
     return {"field": field, "type": "nominal", "legend": legend, **more}
 
 
 def _intervals(measure: str, graded: bool) -> Spec:
     shared: Spec = {
-        "y": {"field": "label", "sort": None, "title": None, "axis": {"labelLimit": 200}},
+        "y": {"field": "label", "sort": None, "title": None, "axis": _LABEL_AXIS},
         "tooltip": [{"field": "label"}]
         + [_number(part, part, format=".3f") for part in ("value", "low", "high")],
     }

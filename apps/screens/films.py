@@ -35,6 +35,7 @@ write_csv(file, columns, rows)
 with st.container(horizontal=True, vertical_alignment="center"):
     read = sum(row["status"] == OK for row in rows)
     st.markdown(f"**Studies read: {read} of {len(rows)}.** Tick a row to open it.", width="stretch")
+    opener = st.container(width="content")
     st.download_button("Download CSV", file.getvalue(), "studies.csv", on_click="ignore")
 
 table = pd.DataFrame(rows, columns=columns).sort_values("priority", ascending=False)
@@ -61,4 +62,7 @@ st.caption(
 )
 if picked:
     st.session_state[visit.SHOWN_STUDY] = int(table.index[picked[0]])
-    st.switch_page("screens/study.py")
+    # A link, because `st.switch_page` would empty the uploader.
+    opener.page_link(
+        "screens/study.py", label="Open the ticked study", icon=":material/open_in_new:"
+    )
