@@ -71,7 +71,7 @@ def test_a_studys_films_share_one_report_and_its_lateral_is_the_second_image(run
         )
     result = command("predict", run.folder, tmp_path, "--out", tmp_path / "out.csv")
     assert result.returncode == 0, result.stderr
-    table = pd.read_csv(tmp_path / "out.csv").fillna("")
+    table = pd.read_csv(tmp_path / "out.csv", keep_default_na=False)
     assert table["status"].tolist() == ["ok", "ok", "skipped: lateral view", "ok"]
     assert table["report"][0] == table["report"][3]
     for row in table.query("status == 'ok'").itertuples():

@@ -15,9 +15,9 @@ _CREDITS = {
     "the simulator, and then model-labelled.",
     "chexpert": "CheXpert, Stanford University (Irvin et al., 2019), under its own use agreement.",
     "mimic": "MIMIC-CXR-JPG (Johnson et al., 2019), under PhysioNet's credentialed use agreement.",
-    "openi": "Reports and films of the Indiana University collection, from the National Library of "
-    "Medicine's Open-i (Demner-Fushman et al., JAMIA 2016). CC BY-NC-ND 4.0: for non-commercial "
-    "use, and not to be passed on in altered form.",
+    "openi": "The Indiana University chest X-ray collection, from Open-i at the National Library "
+    "of Medicine (Demner-Fushman et al., JAMIA 2016). CC BY-NC-ND 4.0: for non-commercial use, and "
+    "not to be passed on.",
     "kermany": "Films of children. Kermany, Zhang and Goldbaum (2018), CC BY 4.0.",
     "tb_sakha": "Believed to be Sakha-TB (Pchelintsev et al., 2022), CC BY 4.0; we have its "
     "identity and terms at second hand. It has no patient ids.",

@@ -56,8 +56,10 @@ def with_report_files(studies: Studies) -> Studies:
     table = studies.table
     wanted = table.loc[(table["source"] == mimic.SOURCE) & (table["report"] == ""), "path"]
     files = wanted.map(lambda path: Path(f"{Path(path).parent}.txt"))
-    texts = files.map({file: read_report_file(file) for file in set(files) if file.is_file()})
-    return studies.assign(report=texts.reindex(table.index).fillna(table["report"]))
+    texts = {file: read_report_file(file) for file in set(files) if file.is_file()}
+    return studies.assign(
+        report=[texts.get(files.get(row), own) for row, own in table["report"].items()]
+    )
 
 
 def _read_mimic(folder: Path) -> list[Report]:

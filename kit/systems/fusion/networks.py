@@ -10,7 +10,7 @@ from dataclasses import replace
 
 import keras
 import numpy as np
-from keras import ops
+from keras import layers, ops
 
 from kit.errors import KitError
 from kit.labels import FINDINGS
@@ -22,7 +22,7 @@ from kit.serving.fusion import STRETCH
 from kit.systems import chexnet
 from kit.systems.fusion.settings import FusionSettings
 from kit.training import weights
-from kit.training.findings import scores_layer
+from kit.training.findings import START_LOGIT, scores_layer
 from kit.training.network import LAST_LAYER, Network, encoder_for
 from kit.training.stage import HEAD
 from kit.training.text_model import open_text_model
@@ -46,8 +46,13 @@ class Networks:
             raise KitError("fused=scores needs weights=BUNDLE, a model of findings such as chexnet")
         self.heads = {
             name: scores_layer(len(labels), f"{HEAD}_{name}", start=0)
-            for name in ("image", "report", "fusion_image", "fusion_report")
+            for name in ("image", "fusion_image", "fusion_report")
         }
+        # From zeros, the LSTM would saturate to stand in for the bias, and never learn to read.
+        bias = keras.initializers.Constant(START_LOGIT)
+        self.heads["report"] = layers.Dense(
+            len(labels), bias_initializer=bias, name=f"{HEAD}_report", dtype="float32"
+        )
         shape = settings.lstm_width, settings.neighbours, settings.dropout
         # An LSTM's many small products only lose by mixed precision.
         self.lstm = ContextLstm(*shape, name=f"{HEAD}_context", dtype="float32")
@@ -75,7 +80,9 @@ class Networks:
 
     def choose_what_trains(self, stage: str) -> None:
         """The pipeline then freezes the image network's blocks, as the stage's settings say."""
-        self.extractor.model().trainable = True
+        # Under TensorFlow, setting this on a new model, where it is already true, does nothing.
+        for layer in self.extractor.model().layers:
+            layer.trainable = True
         if self.by_scores and self.settings.of_stage(stage).trained_blocks == 0:
             self.extractor.model().get_layer(LAST_LAYER).trainable = False
         self.lstm.trainable = self.heads["report"].trainable = stage != "late"

@@ -16,7 +16,7 @@ Epochs = Annotated[Annotated[int, Field(ge=1)] | None, OrNone]
 
 
 class FusionSettings(FindingSettings, PairedSettings):
-    text_weights: str
+    text_weights: str = MINILM
     by_sentence: bool = False
     lstm_width: Annotated[int, Field(ge=1)] = 256
     neighbours: Count = 2
@@ -50,7 +50,6 @@ _FAST: dict[str, Any] = {
     "pooling_sharpness": 1.0,
     "trained_blocks": 0,
     "cached_views": 1,
-    "text_weights": MINILM,
     "by_sentence": True,
     "lstm_width": 64,
     "dropout": 0.1,
@@ -59,9 +58,8 @@ _FAST: dict[str, Any] = {
     "served": "late",
     "wrong_share": 0.1,
     "missing_share": 0.05,
-    "epochs": 4,
-    "late_epochs": 2,
-    "report_epochs": 7,
+    "epochs": 2,
+    "report_epochs": 6,
     "middle_epochs": 1,
     "early_epochs": 1,
     "learning_rate": 3e-5,
@@ -100,7 +98,7 @@ PRESETS = {
         "missing_share": 0.05,
         "epochs": 2,
         "image_epochs": 30,
-        "report_epochs": 40,
+        "report_epochs": 25,
         "batch_size": 8,
         "learning_rate": 3e-3,
         "head_rate_factor": 4,
