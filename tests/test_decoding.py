@@ -16,7 +16,8 @@ from kit.scoring import report_scores, text_metrics
 from kit.scoring.report_evaluation import UNSEEN_CLAIM
 from kit.serving.grounding import Grounder
 from kit.serving.search import beam_search
-from kit.systems.report import SYSTEM, build_decoder, masked_loss
+from kit.systems.report import SYSTEM
+from kit.systems.report.networks import build_decoder, masked_loss
 from kit.text import grammar
 from kit.text.labeller import Labeller
 from kit.text.words import END, START, Vocabulary, clean

@@ -1,43 +1,29 @@
-"""Scores a report model, or a table of another tool's reports."""
+"""Scores a report model, and checks that its drafts are grounded."""
 
-import os
 import re
-from collections.abc import Mapping, Sequence
-from functools import partial
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 
 from kit.datasets.inputs import Input
-from kit.datasets.matching import NO_FILE, stem
-from kit.datasets.pairing import MATCHED_WITH, distinct_texts
-from kit.datasets.pairs import load_pairs, whole_studies, with_texts
-from kit.datasets.reports import read_reports
+from kit.datasets.pairs import whole_studies
 from kit.datasets.studies import Studies
 from kit.datasets.survey import UNREADABLE
-from kit.datasets.tables import cell_error, read_table, require_columns
-from kit.errors import KitError
 from kit.files import PathLike
 from kit.parallel import in_chunks, ordered_map, progress
-from kit.rendering import render, with_interval
+from kit.rendering import render
 from kit.scoring import report_scores
-from kit.scoring.intervals import bootstrap_weights
-from kit.scoring.results import PREDICTIONS_FILE, describe_data, rows_of_split, write_results
+from kit.scoring.report_pairs import baselines, load_targets, look_at_pair, report_figures
+from kit.scoring.results import PREDICTIONS_FILE, rows_of_split, write_results
 from kit.scoring.summary import Figures
-from kit.serving.bundle import Bundle
-from kit.serving.classifier import Classifier
-from kit.serving.gate import shipped_gate
 from kit.serving.grounding import Draft
 from kit.serving.predictions import columns, write_rows
 from kit.serving.predictor import OK, Cells
 from kit.serving.reporter import BEAM_WIDTH, STUDIES_A_BATCH, Reporter, draft_cells
-from kit.serving.study import StudyFilms, look_at_study
+from kit.serving.study import StudyFilms
 from kit.text.labeller import DENIED, PRESENT, Labeller
-from kit.text.sections import FINDINGS, section
-
-findings_section = partial(section, name=FINDINGS)
 
 # Side, place, size, earlier films, devices, history, and an all-clear.
 UNSEEN_CLAIM = re.compile(
@@ -57,16 +43,6 @@ class _Written(NamedTuple):
     features: np.ndarray
 
 
-def with_targets(studies: Studies, reports: pd.DataFrame | None) -> Studies:
-    return with_texts(studies, reports, findings_section, "its report has no Findings section")
-
-
-def look_at_pair(encoder: Classifier, films: Sequence[Input]) -> StudyFilms:
-    """A labelled study is never refused. The gate only says which of its films are frontal."""
-    study = look_at_study(encoder, films, shipped_gate().behind(encoder) if films[1:] else None)
-    return study if study.frontals or not films[1:] else look_at_study(encoder, films)
-
-
 def evaluate_reporter(
     model: PathLike,
     data: PathLike | Sequence[PathLike],
@@ -79,7 +55,7 @@ def evaluate_reporter(
     beam: int = BEAM_WIDTH,
 ) -> Figures:
     reporter = Reporter(model, encoder, beam)
-    return evaluate_pairs(reporter, _load(data, where, uncertain, reports), split, out)
+    return evaluate_pairs(reporter, load_targets(data, where, uncertain, reports), split, out)
 
 
 def evaluate_pairs(reporter: Reporter, listed: Studies, split: str, out: Path | None) -> Figures:
@@ -96,71 +72,15 @@ def evaluate_pairs(reporter: Reporter, listed: Studies, split: str, out: Path | 
     }
     writers["shuffled_images"] = report_scores.shuffled(writers["ungrounded"])
     features = np.array([one.features for one in kept])
-    others = _baselines(listed.select(~chosen), studies.usable(), reporter.encoder, features)
-    figures = _figures(listed, studies.usable(), split, left_out, reporter.bundle, writers | others)
+    others = baselines(listed.select(~chosen), studies.usable(), reporter.encoder, features)
+    figures = report_figures(
+        listed, studies.usable(), split, left_out, reporter.bundle, writers | others
+    )
     figures |= {"beam": reporter.beam, "grounding": _check_drafts(kept)}
     if out:
         write_rows(out / PREDICTIONS_FILE, columns(reporter), rows)
         write_results(out, figures, render("report_evaluation.html", m=figures))
     return figures
-
-
-def evaluate_table(
-    table: PathLike,
-    data: PathLike | Sequence[PathLike],
-    out: Path | None,
-    split: str,
-    where: Sequence[str],
-    uncertain: str,
-    reports: PathLike | None = None,
-) -> Figures:
-    """`table` has the columns `path` and `report`. The films themselves need not be there."""
-    listed = _load(data, where, uncertain, reports, files_needed=False)
-    chosen = rows_of_split(listed, split)
-    theirs = _their_reports(Path(table), listed.table["path"])
-    scored = listed.assign(theirs=theirs).select(chosen)
-    scored = scored.leave_out(scored.table["theirs"].isna(), "the table has no report for it")
-    studies, films = whole_studies(scored)
-    writers = {"table": studies.table["theirs"].tolist()}
-    writers["shuffled_images"] = report_scores.shuffled(writers["table"])
-    encoder = Classifier("chexnet")
-    writers |= _baselines(listed.select(~chosen), studies, encoder, _features(encoder, films))
-    figures = _figures(listed, studies, split, scored.left_out_counts(), None, writers)
-    if out:
-        write_results(out, figures, render("report_evaluation.html", m=figures))
-    return figures
-
-
-def _load(
-    data: PathLike | Sequence[PathLike],
-    where: Sequence[str],
-    uncertain: str,
-    reports: PathLike | None,
-    files_needed: bool = True,
-) -> Studies:
-    studies = load_pairs(data, where, uncertain, bool(reports))
-    if not files_needed:
-        studies = studies.assign(left_out=studies.table["left_out"].replace(NO_FILE, ""))
-    return with_targets(studies, read_reports(reports) if reports else None)
-
-
-def _their_reports(path: Path, films: pd.Series) -> pd.Series:
-    """Matched by file name, and by its folder too where names repeat."""
-    rows = read_table(path, "path")
-    require_columns(rows, ["report"], path)
-    rows = rows[rows["status"] == OK] if "status" in rows else rows
-    depth = 2 if films.drop_duplicates().map(os.path.basename).duplicated().any() else 1
-
-    def key(name: str) -> str:
-        return stem("/".join(name.replace("\\", "/").split("/")[-depth:]))
-
-    keys = rows["path"].map(key)
-    if keys.duplicated().any():
-        raise cell_error(path, rows["path"], keys.duplicated(), "an earlier row has that film")
-    found = films.map(key).map(rows["report"].set_axis(keys))
-    if found.isna().all():
-        raise KitError(f"no film of the data is named in {path}")
-    return found
 
 
 def _write_all(
@@ -185,64 +105,6 @@ def _write_all(
         progress((r for batch in batches for r in batch), "Writing", len(films), unit="study")
     )
     return [written for written, _ in each], [row for _, rows in each for row in rows]
-
-
-def _features(encoder: Classifier, films: list[list[Input]]) -> np.ndarray:
-    """A row a study, NaN where it cannot be read."""
-
-    def features(inputs: list[Input]) -> np.ndarray | None:
-        return next((reading.features for reading in look_at_pair(encoder, inputs).readings), None)
-
-    found = list(progress(ordered_map(features, films), "Neighbours", len(films), unit="study"))
-    unread = np.full(next((len(row) for row in found if row is not None), 1), np.nan)
-    return np.array([unread if row is None else row for row in found])
-
-
-def _baselines(
-    others: Studies, scored: Studies, encoder: Classifier, features: np.ndarray
-) -> dict[str, list[str]]:
-    """From `train`. Without one, the constant is the best of the references themselves."""
-    training = others.in_split("train")
-    if not (training.table["left_out"] == "").any():
-        return {
-            "constant": [report_scores.most_typical(scored.table["report"].tolist())] * len(scored)
-        }
-    training, films = whole_studies(training)
-    texts = training.table["report"].to_numpy()
-    writers = {"constant": [report_scores.most_typical(texts.tolist())] * len(scored)}
-    if not np.isnan(features).any():
-        known = _features(encoder, films)
-        if (read := ~np.isnan(known[:, 0])).any():
-            writers["nearest_neighbour"] = texts[read][
-                report_scores.nearest(features, known[read])
-            ].tolist()
-    return writers
-
-
-def _figures(
-    listed: Studies,
-    studies: Studies,
-    split: str,
-    left_out: Mapping[str, int],
-    bundle: Bundle | None,
-    writers: Mapping[str, Sequence[str]],
-) -> Figures:
-    weights = bootstrap_weights(studies.patients())
-    figures = report_scores.compare_writers(studies.table["report"].tolist(), writers, weights)
-    if MATCHED_WITH in listed.table:
-        figures["distinct_texts"] = distinct_texts(listed).to_dict("index")
-    lines = [
-        f"{name}: clinical macro F1 {with_interval(s['clinical_macro_f1'])}, BLEU-1 "
-        f"{s['bleu_1']:.3f}, BLEU-4 {s['bleu_4']:.3f}, ROUGE-L {s['rouge_l']:.3f}, CIDEr "
-        f"{s['cider']:.3f}, {s['distinct_reports']} distinct"
-        for name, s in figures["writers"].items()
-    ]
-    return {
-        "system": "report",
-        "headline": "\n".join([*lines, "Scored"]),
-        "data": describe_data(studies, split, left_out, bundle),
-        **figures,
-    }
 
 
 def _check_drafts(written: list[_Written]) -> Figures:

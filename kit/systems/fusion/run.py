@@ -1,12 +1,8 @@
-"""Trains the five classifiers in order, compares them, and bundles one of the fusions."""
+"""Splits the pairs, compares the five classifiers on them, and bundles one of the fusions."""
 
 from collections.abc import Mapping
-from dataclasses import replace
-from functools import partial
 from pathlib import Path
-from typing import NamedTuple
 
-import keras
 import numpy as np
 import pandas as pd
 from sklearn.model_selection import StratifiedGroupKFold
@@ -23,51 +19,27 @@ from kit.imaging.heatmap import HeatMap
 from kit.imaging.reader import read_film
 from kit.labels import FINDINGS
 from kit.networks.backbones import find_backbone
-from kit.networks.layers import named_weights
 from kit.scoring.fusion_evaluation import NO_REPORT, Comparison, evaluate_pairs, texts_for
-from kit.scoring.fusion_scores import Logits, Texts, with_image
+from kit.scoring.fusion_scores import Logits
 from kit.scoring.results import record_in_bundle
 from kit.serving.fusion import Fusion
-from kit.systems.fusion.networks import Networks, starting_networks
+from kit.systems.fusion.networks import starting_networks
 from kit.systems.fusion.packaging import Fitted, package_fusion
 from kit.systems.fusion.settings import CLASSIFIERS, FusionSettings
+from kit.systems.fusion.stages import Fold, Tensors, train_five
 from kit.systems.fusion.texts import TextVectors, TrainingReports
 from kit.text.words import Vocabulary, clean
 from kit.training import weights
 from kit.training.calibration import stated_prevalence
 from kit.training.films import PreparedFilms, prepare_films
-from kit.training.findings import masked_loss
-from kit.training.network import Network, Objective
 from kit.training.paired_run import PairedRun
 from kit.training.partition import partition
-from kit.training.pipeline import FORWARD_BATCH, Pipeline
 from kit.training.precision import dtype_policy
 from kit.training.run import split_to_score
-from kit.training.stage import Batch, Picks, Stage, first_draws, in_batches
+from kit.training.stage import first_draws
 from kit.training.text_model import open_text_model
-from kit.training.validation import score_batches
 
 _MAPPED_FILMS, _MAP_SIDE = 5, 320
-
-Tensors = Mapping[str, np.ndarray]
-
-
-class _Fold(NamedTuple):
-    """One split of the films. Rows are those of the usable studies."""
-
-    listed: Studies  # With every finding, so that reports can be matched.
-    studies: Studies  # The usable ones, with the labels to learn.
-    films: PreparedFilms
-    reports: TrainingReports
-    scored_rows: np.ndarray
-    scored_texts: Texts
-
-
-class _Result(NamedTuple):
-    weights: Tensors
-    logits: Logits
-    maps: np.ndarray | None
-    seconds: float
 
 
 class FusionRun(PairedRun[FusionSettings]):
@@ -95,7 +67,7 @@ class FusionRun(PairedRun[FusionSettings]):
         scored, results = [], []
         for number, listed in enumerate(self._folds(surveyed), start=1):
             fold = self._fold(listed, films)
-            results.append(self._train_five(fold, f"{number}-" if settings.folds else "", cache))
+            results.append(train_five(self, fold, f"{number}-" if settings.folds else "", cache))
             scored.append(
                 fold.studies.select(np.isin(np.arange(len(fold.studies)), fold.scored_rows))
             )
@@ -137,7 +109,7 @@ class FusionRun(PairedRun[FusionSettings]):
         rows = np.arange(len(surveyed))
         return [surveyed.assign(split=np.where(np.isin(rows, t), "test", "train")) for t in tests]
 
-    def _fold(self, surveyed: Studies, films: PreparedFilms) -> _Fold:
+    def _fold(self, surveyed: Studies, films: PreparedFilms) -> Fold:
         settings = self.settings
         wanted = surveyed.with_labels(settings.labels) if settings.labels else surveyed
         split = partition(wanted, settings, FINDINGS)
@@ -154,60 +126,9 @@ class FusionRun(PairedRun[FusionSettings]):
         rows = usable.rows_in(split_to_score(usable))
         reports = TrainingReports(usable, split.labels, wrong, settings)
         texts = texts_for(usable, wrong, rows, split.labels)
-        return _Fold(listed, usable.with_labels(split.labels), films, reports, rows, texts)
+        return Fold(listed, usable.with_labels(split.labels), films, reports, rows, texts)
 
-    def _train_five(self, fold: _Fold, prefix: str, cache: Path) -> dict[str, _Result]:
-        settings = self.settings
-        keras.utils.set_random_seed(settings.seed)
-        with dtype_policy(settings.precision):
-            networks = starting_networks(settings, fold.studies.labels, self.text_model.spec.width)
-        whole, results = networks.whole(), dict[str, _Result]()
-        untrained = _weights_of(whole)
-        for name in CLASSIFIERS:
-            if name not in ("image", "report"):
-                from_singles = name != "early" or settings.early_from_singles
-                weights.assign(whole, results["report"].weights if from_singles else untrained)
-                networks.start_fusion_head()
-            networks.choose_what_trains(name)
-            stage = self._stage(name, networks, fold, cache)
-            history = self.fit(f"{prefix}{name}", stage, settings.of_stage(name))
-            scores = self._score(name, networks, fold)
-            results[name] = _Result(_weights_of(whole), *scores, history["seconds"].iloc[-1])
-        return results
-
-    def _stage(self, name: str, networks: Networks, fold: _Fold, cache: Path) -> Stage:
-        training, val = (fold.studies.rows_in(split) for split in ("train", "val"))
-        truth, losses = fold.studies.truth.to_numpy(), {"logits": masked_loss}
-
-        def report_batch(picks: Picks) -> Batch:
-            texts, stated = fold.reports.drawn(picks)
-            return self.vectors.batch(texts), {"logits": stated}
-
-        def validate() -> dict[str, float]:
-            batches = map(report_batch, in_batches(first_draws(val), self.settings.batch_size))
-            return score_batches(networks.report, batches, masked_loss)
-
-        if name == "report":
-            return Stage(networks.report, losses, lambda _: training, report_batch, validate)
-        objective = Objective(losses, lambda row, _: {"logits": truth[row]}, lambda _: training)
-        if name != "image":
-            objective = replace(objective, side=lambda picks: report_batch(picks)[0])
-        pipeline = Pipeline(fold.films, objective, self.settings.of_stage(name), val, None)
-        return pipeline.stage(networks.image if name == "image" else networks.fusion, cache)
-
-    def _score(
-        self, name: str, networks: Networks, fold: _Fold
-    ) -> tuple[Logits, np.ndarray | None]:
-        if name == "report":
-            return fold.scored_texts.scored(partial(self.vectors.through, networks.report)), None
-        network = networks.image if name == "image" else networks.fusion
-        logits, maps = _look(network, fold)
-        if network.side is None:
-            return Logits(logits, logits), maps
-        text = fold.scored_texts.scored(partial(self.vectors.through, network.side))
-        return with_image(text, logits), maps
-
-    def _overlays(self, fold: _Fold, maps: np.ndarray | None) -> list[np.ndarray]:
+    def _overlays(self, fold: Fold, maps: np.ndarray | None) -> list[np.ndarray]:
         """The first scored films that have the first label."""
         assert maps is not None
         overlays = []
@@ -220,7 +141,7 @@ class FusionRun(PairedRun[FusionSettings]):
                 )
         return overlays
 
-    def _finish(self, fold: _Fold, served: Tensors, comparison: Comparison) -> None:
+    def _finish(self, fold: Fold, served: Tensors, comparison: Comparison) -> None:
         settings, studies = self.settings, fold.studies
         with dtype_policy("float32"):
             networks = starting_networks(settings, studies.labels, self.text_model.spec.width)
@@ -236,20 +157,6 @@ class FusionRun(PairedRun[FusionSettings]):
         )
         write_table(_paper_table(figures["five"]), out / "classifiers.csv")
         record_in_bundle(bundle, figures)
-
-
-def _weights_of(model: keras.Model) -> Tensors:
-    return {name: weight.numpy() for name, weight in named_weights(model).items()}
-
-
-def _look(network: Network, fold: _Fold) -> tuple[np.ndarray, np.ndarray]:
-    """The image's part of the logits, and the first label's maps, for the scored films."""
-    model = replace(network, side=None).model()
-    outputs = [
-        model.predict_on_batch(x) for x in fold.films.inputs(fold.scored_rows, FORWARD_BATCH)
-    ]
-    logits, maps = (np.concatenate([out[name] for out in outputs]) for name in ("logits", "maps"))
-    return logits, maps[..., 0].astype(np.float32)
 
 
 def _paper_table(five: Mapping[str, dict]) -> pd.DataFrame:

@@ -1,0 +1,52 @@
+"""report's settings and presets. `docs/report.md` describes each."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
+
+from kit.training.paired_run import PairedSettings
+from kit.training.settings import Share
+
+Size = Annotated[int, Field(ge=1)]
+
+
+class ReportSettings(PairedSettings):
+    encoder: str = "chexnet"
+    decoder: Literal["lstm", "transformer"]
+    glove: str = ""
+    max_words: Annotated[int, Field(ge=5)] = 4000
+    least_patients: Size = 3
+    max_length: Size = 153
+    width: Annotated[int, Field(ge=8, multiple_of=8)]
+    embedding_width: Size = 300
+    depth: Size = 2
+    dropout: Share = 0.1
+    image_dropout: Share = 0.5
+
+
+_FAST: dict[str, Any] = {
+    "decoder": "transformer",
+    "width": 128,
+    "max_length": 100,
+    "epochs": 10,
+    "batch_size": 16,
+    "learning_rate": 2e-3,
+    "gradient_clip": 1.0,
+    "precision": "float32",
+}
+PRESETS = {
+    "fast": _FAST,
+    "paper": {
+        "decoder": "lstm",
+        "width": 256,
+        "max_words": 1437,
+        "epochs": 20,
+        "learning_rate": 1e-3,
+        "schedule": "plateau",
+        "keep": "val_loss",
+        "precision": "float32",
+    },
+    "shipped": _FAST | {"epochs": 20},
+    "tiny": _FAST
+    | {"width": 32, "depth": 1, "max_length": 40, "learning_rate": 1e-2, "phantoms": 120},
+}
