@@ -30,7 +30,7 @@ def label(
     names = [snake_case(name) for name in ([column] if isinstance(column, str) else column)]
     if out and Path(out).resolve() == path.resolve():
         raise KitError(f"{out} is the input; write the labels somewhere else")
-    table = read_table(path, names[0], keep_unnamed=True)
+    table = _read(path, names[0])
     require_columns(table, names, path)
     texts = ["\n\n".join(parts) for parts in table[names].to_numpy()]
     for row, text in zip(table.index, texts, strict=True):
@@ -50,8 +50,18 @@ def label(
     return result
 
 
+def _read(path: Path, column: str) -> pd.DataFrame:
+    if path.is_dir() or path.name.lower().endswith((".tgz", ".json", ".json.gz")):
+        from kit.datasets.reports import read_reports  # A table is labelled sooner without it.
+
+        table = read_reports(path)[["id", "report"]]
+        table.attrs["headings"] = {name: name for name in table}
+        return table
+    return read_table(path, column, keep_unnamed=True)
+
+
 def _command(
-    reports: Annotated[Path, typer.Argument(help="A table with a column of reports.")],
+    reports: Annotated[Path, typer.Argument(help="A table of reports, Open-i or MIMIC's files.")],
     out: Annotated[Path, typer.Option(help="The CSV file to write.")],
     column: Annotated[
         list[str] | None, typer.Option(help="The text column, if not 'report'. May be repeated.")

@@ -16,6 +16,7 @@ from kit.datasets.phantom_reports import phantom_reports
 from kit.datasets.reports import read_reports
 from kit.datasets.studies import Studies
 from kit.errors import KitError
+from kit.label import label
 from kit.labels import FINDINGS
 from kit.text import embeddings
 from kit.text.labeller import Labeller
@@ -66,6 +67,7 @@ def test_open_i_reads_the_same_as_xml_as_an_archive_and_as_kaggles_tables(tmp_pa
         f"CXR{n}": t for n, t in enumerate(TEXTS)
     }
     assert set(first["mesh"]) == {"Ribs;Other"} and set(first["split"]) == {"train", "val", "test"}
+    assert label(tmp_path / "NLMCXR_reports.tgz")["effusion"].sum() == 6
     for other in others:
         pd.testing.assert_frame_equal(other, first)
 

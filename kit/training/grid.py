@@ -15,6 +15,7 @@ from kit.files import PathLike, as_paths
 from kit.scoring.comparison import paired_table, write_comparison
 from kit.scoring.results import PREDICTIONS_FILE
 from kit.systems import find_system
+from kit.training.classifier_run import ClassifierRun
 from kit.training.run import Run
 
 log = logging.getLogger(__name__)
@@ -39,6 +40,8 @@ def run_grid(
     out: Path,
 ) -> pd.DataFrame:
     found = find_system(system)
+    if not issubclass(found.run, ClassifierRun):
+        raise KitError(f"{system} is not one image classifier; train each variant with kit.train")
     data = [path.resolve() for path in as_paths(data)]  # So that any folder can resume it.
     # Every run is set up before any trains, so that a bad setting stops the grid at once.
     runs: dict[str, Run[Any]] = {}
