@@ -52,7 +52,8 @@ def _two_sides(mask: np.ndarray) -> np.ndarray | None:
     count, parts, _, centres = cv2.connectedComponentsWithStats(mask.astype(np.uint8))
     if count != 3:
         return None
-    return np.array([0, 1, 2] if centres[1, 0] < centres[2, 0] else [0, 2, 1], np.uint8)[parts]
+    sides = [0, 1, 2] if centres[1, 0] < centres[2, 0] else [0, 2, 1]
+    return np.array(sides, np.uint8)[parts.astype(int)]
 
 
 def _u_net() -> keras.Model:
@@ -76,21 +77,22 @@ def _u_net() -> keras.Model:
 def _batches(pairs: list[Pair]) -> Iterator[Pair]:
     random = np.random.default_rng(0)
     while True:
-        chosen = [_augment(*pairs[row], random) for row in random.choice(len(pairs), BATCH)]
+        chosen = [_augment(pairs[row], random) for row in random.choice(len(pairs), BATCH)]
         films, masks = zip(*chosen, strict=True)
         yield to_input(np.stack(films)), np.stack(masks)
 
 
-def _augment(film: np.ndarray, mask: np.ndarray, random: np.random.Generator) -> Pair:
+def _augment(pair: Pair, random: np.random.Generator) -> Pair:
     def smooth(cells: int) -> np.ndarray:
         noise = random.standard_normal((cells, cells), np.float32)
         return cv2.resize(noise, (SIDE, SIDE), interpolation=cv2.INTER_CUBIC)
 
+    film, mask = pair
     grey = (film / np.float32(255)) ** random.uniform(0.5, 1.8)
     grey += (0.85 - grey) * (smooth(5) * random.uniform(0, 0.6)).clip(0, 0.85)  # Opacities.
     for _ in range(random.integers(4)):  # Tubes and leads.
         cv2.polylines(grey, [random.integers(0, SIDE, (3, 2))], False, random.uniform(0.6, 1))
-    matrix = cv2.getRotationMatrix2D((SIDE / 2, SIDE / 2), random.normal(0, 6), 1.0)
+    matrix = np.array(cv2.getRotationMatrix2D((SIDE / 2, SIDE / 2), random.normal(0, 6), 1), float)
     matrix[:, :2] *= [[random.uniform(0.75, 1.25)], [random.uniform(0.8, 1.6)]]
     centre = SIDE * (0.5 + random.normal(0, (0.04, 0.08)))
     matrix[:, 2] = centre - matrix[:, :2] @ (SIDE / 2, SIDE / 2)

@@ -58,7 +58,7 @@ def write_simulated(
             )
         return rows
 
-    wanted = np.flatnonzero(studies.table["split"].map(copies) > 0)
+    wanted = np.flatnonzero(studies.table["split"].map(copies) > 0).tolist()
     with replacing(folder) as partial:
         (partial / "films").mkdir(parents=True)
         written = list(progress(ordered_map(write_copies, wanted), "Simulating", len(wanted)))

@@ -6,7 +6,7 @@ from typing import Any
 
 import keras
 
-from kit.datasets.fault_data import load_films
+from kit.datasets.fault_data import LABELS_FROM, REPORTS, load_films
 from kit.datasets.loading import log_left_out
 from kit.datasets.splits import stop_on_leaks
 from kit.datasets.studies import Studies
@@ -14,9 +14,11 @@ from kit.datasets.survey import survey
 from kit.errors import KitError
 from kit.files import fingerprint
 from kit.quality.knowledge import KNOWLEDGE, Knowledge, read_knowledge
+from kit.quality.settings import TripletSettings
 from kit.scoring.faults import evaluate_faults
 from kit.scoring.results import record_in_bundle
 from kit.serving.bundle import describe
+from kit.serving.manifest import Manifest
 from kit.serving.quality import QualityChecker
 from kit.simulation.simulator import FAULTS
 from kit.training import fault_films, fault_network, weights
@@ -75,14 +77,16 @@ PRESETS = {
         "size": 64,
         "text_weights": "random",
         "projection": 32,
-        "epochs": 6,
+        "box_weight": 0.3,
+        "held_out_copies": 4,
+        "epochs": 10,
         "learning_rate": 3e-3,
         "precision": "float32",
         "phantoms": 120,
-        "generated_sentences": 1500,
-        "extractor_epochs": 4,
+        "generated_sentences": 3000,
+        "extractor_epochs": 5,
         "extractor_width": 32,
-        "aligner_epochs": 1,
+        "aligner_epochs": 4,
     },
 }
 
@@ -120,14 +124,21 @@ class QualityRun(ClassifierRun[QualitySettings]):
         network = self.starting_network(studies)
         self.fit("contrast", self.stage(network, studies, films, cache), self.settings)
         bundle = package(self.trained(network), studies, films, prevalence, self.folder.bundle)
-        known = {
-            label: self.knowledge.faults[label].model_dump(include={"advice", "posture"})
-            for label in studies.labels
-        }
-        describe(bundle.folder, bundle.manifest.model_copy(update={"details": {"faults": known}}))
+        describe(bundle.folder, self._with_knowledge(bundle.manifest))
         checker = QualityChecker(bundle.folder)
         figures = evaluate_faults(checker, listed, split_to_score(studies), self.folder.path)
         record_in_bundle(checker.bundle, figures)
+
+    def _with_knowledge(self, manifest: Manifest) -> Manifest:
+        """Adds the advice. The extractor's settings stay only if it gave any labels."""
+        faults = {
+            label: self.knowledge.faults[label].model_dump(include={"advice", "posture"})
+            for label in manifest.labels
+        }
+        read_reports = self.given and (self.given.table[LABELS_FROM] == REPORTS).any()
+        unused = () if read_reports else TripletSettings.model_fields
+        settings = {name: value for name, value in manifest.settings.items() if name not in unused}
+        return manifest.model_copy(update={"details": {"faults": faults}, "settings": settings})
 
     def prepare(self) -> tuple[Studies, Studies, PreparedFilms]:
         settings, folder = self.settings, self.folder
@@ -173,7 +184,7 @@ def _starting_network(settings: QualitySettings, labels: list[str]) -> Network:
     faults = [_knowledge(settings).faults[label] for label in labels]
     sentences = [" ".join(f.triplet) for f in faults] + [" ".join(f.opposite) for f in faults]
     text = _text_model(settings, sentences)
-    triplets = text and fault_network.text_tower(settings, text, sentences)
+    triplets = fault_network.text_tower(settings, text, sentences) if text else None
     network = build_network(settings, len(labels), triplets)
     origin, start = weights.locate_start(settings)
     weights.load_start(network, settings.backbone, labels, origin, start)

@@ -52,7 +52,7 @@ def with_labels_to_come(
         found, scores = label_reports(reports, knowledge, settings, run.fit, settings.seed)
         found = found.set_axis(films.index)[studies.labels]
         if not found.any(axis=None):
-            raise KitError("the reports state no technical fault; try --set labels_from=simulator")
+            log.warning("No fault was found in any report; consider --set labels_from=simulator.")
         truth.loc[rows] = found.astype(np.float32)
         write_table(films[["path"]].join(found), run.folder.path / "report_labels.csv")
         write_text(run.folder.path / "triplets.json", json.dumps(scores, indent=1))
