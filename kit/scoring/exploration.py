@@ -4,6 +4,7 @@ from collections import Counter
 
 from matplotlib.figure import Figure
 
+from kit.datasets.pairing import MATCHED_WITH
 from kit.datasets.pairs import whole_studies
 from kit.datasets.studies import Studies
 from kit.scoring.plots import panels
@@ -18,7 +19,8 @@ def figure(surveyed: Studies, title: str) -> Figure:
     reports = [[word for word in clean(text) if word.isalpha()] for text in studies.table["report"]]
     drawn, (sizes, images, lengths, words) = panels(4, height=4)
     table = surveyed.usable().table
-    sizes.hist([table["width"], table["height"]], label=["Width", "Height"])
+    sides = table[["width", "height"]].to_numpy()
+    sizes.hist(sides, bins=20, range=(0, 1.1 * sides.max()), label=["Width", "Height"])
     sizes.set(xlabel="Pixels", ylabel="Films")
     sizes.legend(frameon=False)
     counts = sorted(Counter(map(len, films)).items())
@@ -29,5 +31,5 @@ def figure(surveyed: Studies, title: str) -> Figure:
     commonest = Counter(word for report in reports for word in report).most_common(_COMMONEST)[::-1]
     words.barh([word for word, _ in commonest], [count for _, count in commonest])
     words.set(xlabel="Uses")
-    drawn.suptitle(title)
+    drawn.suptitle(f"{title}, with label-matched reports" if MATCHED_WITH in table else title)
     return drawn

@@ -12,7 +12,7 @@ from kit.datasets.studies import Studies
 from kit.parallel import ordered_map, progress
 from kit.serving.bundle import MAIN_GRAPH, PATIENT_GRAPH, WEIGHTS_FILE, Bundle, write_bundle
 from kit.serving.calls import LabelRule, activate, calibrated
-from kit.serving.manifest import Calibration, Manifest, Origin
+from kit.serving.manifest import Manifest, Origin
 from kit.serving.runner import Runner
 from kit.systems import use_part
 from kit.training import weights
@@ -20,7 +20,7 @@ from kit.training.export import Exported, describe_graphs, export_smallest, grap
 from kit.training.films import PreparedFilms
 from kit.training.network import Network
 from kit.training.pipeline import FORWARD_BATCH
-from kit.training.provenance import describe_ages, describe_sources, versions
+from kit.training.provenance import describe_ages, describe_calibration, describe_sources, versions
 from kit.training.settings import Settings
 
 
@@ -55,12 +55,7 @@ def package(
         exclusive=studies.exclusive,
         preprocessing=settings.preprocessing(),
         rules=rules,
-        calibration=Calibration(
-            sources=val.sources,
-            films=len(val),
-            specificity=settings.specificity,
-            sensitivity=settings.sensitivity,
-        ),
+        calibration=describe_calibration(val, settings),
         graphs=describe_graphs(graphs),
         details=describe_ages(studies.in_split("train")),
         origin=trained.origin,

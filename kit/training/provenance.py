@@ -9,7 +9,8 @@ import keras
 import kit
 from kit.datasets.credits import credit
 from kit.datasets.studies import SPLITS, Studies
-from kit.serving.manifest import Source
+from kit.serving.manifest import Calibration, Source
+from kit.training.settings import Settings
 
 
 def describe_ages(training: Studies) -> dict[str, list[int]]:
@@ -18,6 +19,11 @@ def describe_ages(training: Studies) -> dict[str, list[int]]:
     if ages.notna().mean() < 0.5:
         return {}
     return {"ages": [math.floor(ages.quantile(0.005)), math.ceil(ages.quantile(0.995))]}
+
+
+def describe_calibration(val: Studies, settings: Settings) -> Calibration:
+    targets = settings.model_dump(include={"specificity", "sensitivity"})
+    return Calibration(sources=val.sources, films=len(val), **targets)
 
 
 def describe_sources(studies: Studies) -> list[Source]:

@@ -14,7 +14,7 @@ from kit.serving import fusion
 from kit.serving.bundle import MAIN_GRAPH, WEIGHTS_FILE, Bundle, write_bundle
 from kit.serving.calls import activate
 from kit.serving.classifier import Classifier
-from kit.serving.manifest import Calibration, Manifest
+from kit.serving.manifest import Manifest
 from kit.serving.runner import Runner
 from kit.systems.fusion.networks import Networks
 from kit.systems.fusion.texts import TextVectors
@@ -23,7 +23,7 @@ from kit.training.calibration import fit_rules
 from kit.training.export import Exported, describe_graphs, export_smallest, graph_files
 from kit.training.films import PreparedFilms
 from kit.training.packaging import Trained, package
-from kit.training.provenance import versions
+from kit.training.provenance import describe_calibration, versions
 
 if TYPE_CHECKING:
     from kit.systems.fusion.run import FusionRun
@@ -58,12 +58,7 @@ def package_fusion(run: "FusionRun", fitted: Fitted) -> Bundle:
         settings=settings.without_paths(),
         preprocessing=settings.preprocessing(),
         rules=fit_rules(logits, val, fitted.prevalence, settings.specificity, settings.sensitivity),
-        calibration=Calibration(
-            sources=val.sources,
-            films=len(val),
-            specificity=settings.specificity,
-            sensitivity=settings.sensitivity,
-        ),
+        calibration=describe_calibration(val, settings),
         graphs=describe_graphs(graphs),
         origin=run.origin,
         stands_on=weights.bundle_origin(encoder.bundle, encoder.manifest.graphs[MAIN_GRAPH].file),
