@@ -48,4 +48,6 @@ def display_name(label: str, class_count: int) -> str:
     if label == NORMAL:
         others = {2: "not the other class", 8: "none of the other seven"}
         return others.get(class_count, f"none of the other {class_count - 1}")
+    if label == "covid19":
+        return "COVID-19"
     return label.replace("_", " + " if label in EIGHT_CLASSES else " ")

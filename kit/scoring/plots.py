@@ -34,16 +34,22 @@ def inline(figure: Figure) -> str:
 
 def history(table: pd.DataFrame, title: str) -> Figure:
     """Each stage's losses, and its other scores on `val`."""
-    figure, (losses, scores) = panels(2, height=3.5)
+    figure, (losses, scores) = panels(2, height=4)
+    lines = {
+        "loss": (losses, ".:"),
+        "val_loss": (losses, ".-"),
+        "val_accuracy": (scores, ".:"),
+        "val_auroc": (scores, ".-"),
+        "val_f1": (scores, ".-"),
+    }
     for (stage, epochs), colour in zip(table.groupby("stage", sort=False), cycle(_COLOURS)):
-        measures = epochs.dropna(axis=1).filter(regex="^(loss|val_)")
-        for name, style in zip(measures, cycle((".:", ".-"))):
-            axes = losses if str(name).endswith("loss") else scores
-            axes.plot(epochs["epoch"], epochs[name], style, color=colour, label=f"{stage}: {name}")
-    for axes in (losses, scores):
-        axes.set_xlabel("Epoch")
-        if axes.lines:
-            axes.legend(frameon=False, fontsize="small")
+        for name, (axes, style) in lines.items():
+            if name in epochs:
+                label = stage if name == "val_loss" else None
+                axes.plot(epochs["epoch"], epochs[name], style, color=colour, label=label)
+    losses.set(xlabel="Epoch", ylabel="Loss on val, and in training (dotted)")
+    scores.set(xlabel="Epoch", ylabel="AUROC or F1, and accuracy (dotted)")
+    figure.legend(loc="outside lower center", ncols=5, frameon=False)
     figure.suptitle(title)
     return figure
 
