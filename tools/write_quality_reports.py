@@ -1,6 +1,7 @@
 """Put a table's fault labels into words: `python tools/write_quality_reports.py TABLE OUT`.
 
-The generated reports use wordings that the extractor is not trained on. `OUT` has no fault columns.
+`OUT` has no fault columns. Its generated reports use wordings that the extractor is not trained on,
+or with `--no-unseen` those that it is.
 """
 
 import os
@@ -14,10 +15,10 @@ from kit.datasets.tables import write_table
 from kit.quality.wordings import write_report
 
 
-def write_quality_reports(table: Path, out: Path) -> None:
+def write_quality_reports(table: Path, out: Path, unseen: bool = True) -> None:
     studies, random = load_studies(table).usable(), np.random.default_rng(0)
     labels = np.array(studies.labels)
-    reports = [write_report(labels[row == 1], random, unseen=True) for row in studies.truth.values]
+    reports = [write_report(labels[row == 1], random, unseen) for row in studies.truth.values]
     films = studies.table[["path", "patient_id", "split", "view", "source"]]
     write_table(films.assign(path=films["path"].map(os.path.abspath), report=reports), out)
 

@@ -12,6 +12,8 @@ from kit.training.calibration import MIN_POSITIVES, fit_rules
 
 LEAST_AUROC = 0.85
 
+_LEAST_IN_A_VIEW = 30
+
 
 def fit_fault_rules(
     logits: np.ndarray,
@@ -20,7 +22,7 @@ def fit_fault_rules(
     specificity: float,
     sensitivity: float,
 ) -> list[LabelRule]:
-    """`specificity` is the share of real, sound films that get no fault at all."""
+    """`specificity` is the share of real, sound films that get no fault at all, in each view."""
     rules = fit_rules(logits, val, prevalence, specificity, sensitivity)
     scores, truth, real = calibrated(logits, rules, False), val.truth.to_numpy(), real_films(val)
     sound = scores[real & sound_films(val)]
@@ -30,9 +32,13 @@ def fit_fault_rules(
     ]
     validated = np.array(causes) == ""
     thresholds = np.array([*map(_best_f1_threshold, truth.T, scores.T)])
-    thresholds[validated] = within_budget(
-        thresholds[validated], sound[:, validated], 1 - specificity
-    )
+    # Bedside films raise more alarms, so a site with more of them would go over a pooled budget.
+    views = val.table["view"][real & sound_films(val)].to_numpy()
+    by_view = [sound[views == view] for view in sorted(set(views))]
+    for films in (*(films for films in by_view if len(films) >= _LEAST_IN_A_VIEW), sound):
+        thresholds[validated] = within_budget(
+            thresholds[validated], films[:, validated], 1 - specificity
+        )
     positives = (truth[real] == 1).sum(axis=0)
     return [
         rule.model_copy(
