@@ -102,7 +102,7 @@ def _augment(pair: Pair, random: np.random.Generator) -> Pair:
         for row in matrix
     )
     border = (cv2.BORDER_REPLICATE, cv2.BORDER_CONSTANT)[int(random.random() < 0.3)]
-    grey = cv2.remap(grey, x, y, cv2.INTER_LINEAR, borderMode=border)
+    grey = np.asarray(cv2.remap(grey, x, y, cv2.INTER_LINEAR, borderMode=border))
     if random.random() < 0.5:  # An adult's abdomen holds gas, and darkens at the flanks.
         below = ((y - np.flatnonzero(mask.any(axis=1))[-1]) / 8 + 0.5).clip(0, 1)
         grey *= 1 - below * (smooth(9) * 0.3).clip(0, 0.7)
