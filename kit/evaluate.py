@@ -12,7 +12,7 @@ from kit.datasets.survey import count_unreadable
 from kit.errors import KitError
 from kit.files import PathLike
 from kit.imaging.discovery import is_table
-from kit.scoring.results import record_in_bundle
+from kit.scoring.results import Request, record_in_bundle
 from kit.scoring.summary import Figures
 from kit.serving.bundle import open_bundle
 from kit.systems import use_part
@@ -33,15 +33,15 @@ def evaluate(
     `model` may also be a table of another tool's reports, with `path` and `report`.
     `options` are `reports` and `encoder` for report and fusion, and `beam` for report.
     """
-    arguments = model, data, Path(out) if out else None, split, where, uncertain
+    request = Request(model, data, Path(out) if out else None, split, where, uncertain)
     if is_table(Path(model)):
         if record or options.keys() - {"reports"}:
             raise KitError("a table of reports takes none of --record, --encoder and --beam")
         from kit.scoring.report_table import evaluate_table  # nltk is slow to import.
 
-        figures = evaluate_table(*arguments, **options)
+        figures = evaluate_table(request, **options)
     else:
-        figures = use_part(open_bundle(model).manifest.system, "evaluate", *arguments, **options)
+        figures = use_part(open_bundle(model).manifest.system, "evaluate", request, **options)
     log_left_out(figures["data"]["left_out"])
     if record:
         record_in_bundle(open_bundle(model), figures)

@@ -28,8 +28,8 @@ from kit.serving.bundle import open_bundle
 from kit.serving.calls import calibrated
 from kit.serving.quality import QualityChecker
 from kit.simulation.simulator import FAULTS
+from kit.systems.quality import films as fault_films
 from kit.train import train
-from kit.training import fault_films
 from kit.training.fault_rules import fit_fault_rules, within_budget
 from tests.conftest import ROOT, save_film
 from tests.dicom_files import dicom

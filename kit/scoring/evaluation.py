@@ -1,34 +1,32 @@
 """Scores a model on labelled films, and writes the three files of an evaluation."""
 
 from collections import Counter
-from collections.abc import Sequence
 from pathlib import Path
 
 from kit.datasets.loading import load_for_model
 from kit.datasets.relabel import FITS_NO_CLASS
 from kit.datasets.studies import Studies
 from kit.errors import KitError
-from kit.files import PathLike
 from kit.scoring import subgroups, summary
 from kit.scoring.intervals import bootstrap_weights
 from kit.scoring.localisation import pointing
 from kit.scoring.page import evaluation_page
 from kit.scoring.patient_gain import patient_gain
-from kit.scoring.results import PREDICTIONS_FILE, describe_data, rows_of_split, write_results
+from kit.scoring.results import (
+    PREDICTIONS_FILE,
+    Request,
+    describe_data,
+    rows_of_split,
+    write_results,
+)
 from kit.scoring.scored import read_studies, score
 from kit.scoring.summary import Figures
 from kit.serving.classifier import Classifier
 from kit.serving.predictions import columns, write_rows
 
 
-def evaluate_classifier(
-    model: PathLike,
-    data: PathLike | Sequence[PathLike],
-    out: Path | None,
-    split: str,
-    where: Sequence[str],
-    uncertain: str,
-) -> Figures:
+def evaluate_classifier(request: Request) -> Figures:
+    model, data, out, split, where, uncertain = request
     classifier = Classifier(model)
     exclusive = classifier.manifest.exclusive
     studies = load_for_model(data, exclusive, classifier.labels, where, uncertain)

@@ -9,11 +9,16 @@ from kit.datasets.credits import is_real
 from kit.datasets.fault_data import COLUMNS, LABELS_FROM, load_films
 from kit.datasets.studies import Studies
 from kit.errors import KitError
-from kit.files import PathLike
 from kit.rendering import render, with_interval
 from kit.scoring import metrics, plots
 from kit.scoring.intervals import bootstrap_weights, estimate
-from kit.scoring.results import PREDICTIONS_FILE, describe_data, rows_of_split, write_results
+from kit.scoring.results import (
+    PREDICTIONS_FILE,
+    Request,
+    describe_data,
+    rows_of_split,
+    write_results,
+)
 from kit.scoring.scored import Scored, score
 from kit.scoring.summary import Figures
 from kit.serving.calls import LabelRule
@@ -31,14 +36,8 @@ def sound_films(studies: Studies) -> np.ndarray:
     return (truth == 0).any(axis=1) & ~(truth == 1).any(axis=1)
 
 
-def evaluate_quality(
-    model: PathLike,
-    data: PathLike | Sequence[PathLike],
-    out: Path | None,
-    split: str,
-    where: Sequence[str],
-    uncertain: str,
-) -> Figures:
+def evaluate_quality(request: Request) -> Figures:
+    model, data, out, split, where, uncertain = request
     checker = QualityChecker(model)
     studies = load_films(data, checker.labels, where, uncertain)
     labelled = studies.table[LABELS_FROM] == COLUMNS

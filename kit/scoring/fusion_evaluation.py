@@ -23,7 +23,13 @@ from kit.rendering import render, with_interval
 from kit.scoring import fusion_plots, plots
 from kit.scoring.fusion_scores import Logits, Texts, by_wrong_share, with_image
 from kit.scoring.intervals import bootstrap_weights
-from kit.scoring.results import PREDICTIONS_FILE, describe_data, rows_of_split, write_results
+from kit.scoring.results import (
+    PREDICTIONS_FILE,
+    Request,
+    describe_data,
+    rows_of_split,
+    write_results,
+)
 from kit.scoring.scored import score
 from kit.scoring.summary import Figures
 from kit.serving.calls import ABSENT, PRESENT, calibrated, log_odds
@@ -58,15 +64,11 @@ def texts_for(
 
 
 def evaluate_fusion(
-    model: PathLike,
-    data: PathLike | Sequence[PathLike],
-    out: Path | None,
-    split: str,
-    where: Sequence[str],
-    uncertain: str,
+    request: Request,
     reports: PathLike | None = None,
     encoder: PathLike | None = None,
 ) -> Figures:
+    model, data, out, split, where, uncertain = request
     fusion, others = Fusion(model, encoder), read_reports(reports) if reports else None
     listed = with_texts(load_pairs(data, where, uncertain, bool(reports)), others, str, NO_REPORT)
     return evaluate_pairs(fusion, listed, others, split, out)

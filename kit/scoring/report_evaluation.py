@@ -16,7 +16,7 @@ from kit.parallel import in_chunks, ordered_map, progress
 from kit.rendering import render
 from kit.scoring import report_scores
 from kit.scoring.report_pairs import baselines, load_targets, look_at_pair, report_figures
-from kit.scoring.results import PREDICTIONS_FILE, rows_of_split, write_results
+from kit.scoring.results import PREDICTIONS_FILE, Request, rows_of_split, write_results
 from kit.scoring.summary import Figures
 from kit.serving.grounding import Draft
 from kit.serving.predictions import columns, write_rows
@@ -44,16 +44,12 @@ class _Written(NamedTuple):
 
 
 def evaluate_reporter(
-    model: PathLike,
-    data: PathLike | Sequence[PathLike],
-    out: Path | None,
-    split: str,
-    where: Sequence[str],
-    uncertain: str,
+    request: Request,
     reports: PathLike | None = None,
     encoder: PathLike | None = None,
     beam: int = BEAM_WIDTH,
 ) -> Figures:
+    model, data, out, split, where, uncertain = request
     reporter = Reporter(model, encoder, beam)
     return evaluate_pairs(reporter, load_targets(data, where, uncertain, reports), split, out)
 

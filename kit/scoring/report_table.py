@@ -1,7 +1,6 @@
 """Scores a table of another tool's reports."""
 
 import os
-from collections.abc import Sequence
 from pathlib import Path
 
 import pandas as pd
@@ -19,22 +18,18 @@ from kit.scoring.report_pairs import (
     report_figures,
     study_features,
 )
-from kit.scoring.results import rows_of_split, write_results
+from kit.scoring.results import Request, rows_of_split, write_results
 from kit.scoring.summary import Figures
 from kit.serving.classifier import Classifier
 from kit.serving.predictor import OK
 
 
 def evaluate_table(
-    table: PathLike,
-    data: PathLike | Sequence[PathLike],
-    out: Path | None,
-    split: str,
-    where: Sequence[str],
-    uncertain: str,
+    request: Request,
     reports: PathLike | None = None,
 ) -> Figures:
-    """`table` has the columns `path` and `report`. The films themselves need not be there."""
+    """Its `model` is a table of `path` and `report`. The films themselves need not be there."""
+    table, data, out, split, where, uncertain = request
     listed = load_targets(data, where, uncertain, reports, files_needed=False)
     chosen = rows_of_split(listed, split)
     theirs = _their_reports(Path(table), listed.table["path"])

@@ -2,8 +2,9 @@
 
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import pandas as pd
 
@@ -12,12 +13,23 @@ from kit.datasets.pairing import MATCHED_WITH
 from kit.datasets.split_file import files_fitted_to
 from kit.datasets.studies import SPLITS, Studies
 from kit.errors import KitError
-from kit.files import write_text
+from kit.files import PathLike, write_text
 from kit.scoring.summary import Figures
 from kit.serving.bundle import Bundle, describe
 
 ALL = "all"
 METRICS_FILE, REPORT_FILE, PREDICTIONS_FILE = "metrics.json", "report.html", "predictions.csv"
+
+
+class Request(NamedTuple):
+    """What `kit.evaluate` asks of a system's evaluation."""
+
+    model: PathLike
+    data: PathLike | Sequence[PathLike]
+    out: Path | None
+    split: str
+    where: Sequence[str]
+    uncertain: str
 
 
 def rows_of_split(studies: Studies, split: str) -> pd.Series:

@@ -16,7 +16,6 @@ from kit.scoring.comparison import paired_table, write_comparison
 from kit.scoring.results import PREDICTIONS_FILE
 from kit.systems import find_system
 from kit.training.classifier_run import ClassifierRun
-from kit.training.run import Run
 
 log = logging.getLogger(__name__)
 
@@ -44,14 +43,14 @@ def run_grid(
         raise KitError(f"{system} is not one image classifier; train each variant with kit.train")
     data = [path.resolve() for path in as_paths(data)]  # So that any folder can resume it.
     # Every run is set up before any trains, so that a bad setting stops the grid at once.
-    runs: dict[str, Run[Any]] = {}
+    runs: dict[str, ClassifierRun[Any]] = {}
     for change in changes:
         run = found.run(found, data, preset, {**settings, **change}, None, where, runs=out)
         if all(run.folder != other.folder for other in runs.values()):
             runs[" ".join(f"{key}={value}" for key, value in change.items()) or BASE] = run
     studies = runs[BASE].given
-    if studies is None:
-        raise KitError("a comparison needs --data")
+    if studies is None or studies.truth.isna().all(axis=None):
+        raise KitError("a comparison needs --data with labels")
     predictions, val_aurocs = {}, []
     for number, (name, run) in enumerate(runs.items(), start=1):
         log.info("Variant %d of %d: %s", number, len(runs), name)

@@ -21,7 +21,7 @@ from kit.quality.knowledge import Knowledge
 from kit.quality.labelling import label_reports
 from kit.simulation.simulator import FAULTS
 from kit.simulation.writing import DETAILS, TABLE_FILE, write_simulated
-from kit.training.fault_network import QualitySettings
+from kit.systems.quality.settings import QualitySettings
 from kit.training.partition import UNUSED
 from kit.training.run import Run
 from kit.training.run_folder import RunFolder

@@ -1,8 +1,7 @@
-"""Thirteen technical faults, from the contrast of a film's patches with each fault's triplet."""
+"""Labels the films, fits the contrast, and bundles it with its advice."""
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import keras
 
@@ -21,10 +20,13 @@ from kit.serving.bundle import describe
 from kit.serving.manifest import Manifest
 from kit.serving.quality import QualityChecker
 from kit.simulation.simulator import FAULTS
-from kit.training import fault_films, fault_network, weights
+from kit.systems.quality import films as fault_films
+from kit.systems.quality import networks
+from kit.systems.quality.networks import build_network
+from kit.systems.quality.settings import QualitySettings
+from kit.training import weights
 from kit.training.calibration import stated_prevalence
 from kit.training.classifier_run import ClassifierRun
-from kit.training.fault_network import QualitySettings, build_network
 from kit.training.films import PreparedFilms, prepare_films
 from kit.training.network import Network
 from kit.training.packaging import Trained, package
@@ -33,68 +35,11 @@ from kit.training.precision import dtype_policy
 from kit.training.run import Data, split_to_score
 from kit.training.text_model import TextModel, open_text_model
 
-_CLIP = "openai/clip-vit-base-patch16"
-# A turn, zoom or shift would make or mend a fault. Here `specificity` is that of all the faults.
-_ALL: dict[str, Any] = dict.fromkeys(("rotation", "zoom", "shift"), 0) | {
-    "flip": False,
-    "specificity": 0.93,
-    "val_share": 0.1,
-}
-_FAST = _ALL | {
-    "backbone": "densenet_context",
-    "size": 160,
-    "trim_borders": True,
-    "trained_blocks": 1,
-    "cached_views": 1,
-    "box_weight": 0.3,
-    "amount_weight": 1.0,
-    "epochs": 4,
-    "batch_size": 32,
-    "learning_rate": 2e-4,
-    "head_rate_factor": 10,
-}
-PRESETS = {
-    "fast": _FAST,
-    "shipped": _FAST | {"copies": 22, "held_out_copies": 4, "epochs": 5},
-    "paper": _ALL
-    | {
-        "backbone": "clip_b16",
-        "size": 512,
-        "text_weights": "google-bert/bert-base-uncased",
-        "contrast_weights": _CLIP,
-        "train_text": True,
-        "projection": 512,
-        "gamma": 0,
-        "contrast": 0,
-        "optimizer": "sgd",
-        "learning_rate": 2e-3,
-        "epochs": 1000,
-        "keep": "val_loss",
-    },
-    "tiny": _ALL
-    | {
-        "backbone": "tiny_context",
-        "size": 64,
-        "text_weights": "random",
-        "projection": 32,
-        "box_weight": 0.3,
-        "held_out_copies": 4,
-        "epochs": 10,
-        "learning_rate": 3e-3,
-        "precision": "float32",
-        "phantoms": 120,
-        "generated_sentences": 3000,
-        "extractor_epochs": 5,
-        "extractor_width": 32,
-        "aligner_epochs": 4,
-    },
-}
-
 
 class QualityRun(ClassifierRun[QualitySettings]):
     usual_labels = FAULTS
     network = staticmethod(build_network)
-    objective = staticmethod(fault_network.build_objective)
+    objective = staticmethod(networks.build_objective)
 
     @classmethod
     def build_model(cls, settings: QualitySettings) -> keras.Model:
@@ -160,7 +105,7 @@ class QualityRun(ClassifierRun[QualitySettings]):
     def trained(self, network: Network) -> Trained:
         trained = super().trained(network)
         if self.settings.contrast_with != "none":
-            fault_network.store_triplets(network, trained.network)
+            networks.store_triplets(network, trained.network)
         return trained
 
 
@@ -184,13 +129,10 @@ def _starting_network(settings: QualitySettings, labels: list[str]) -> Network:
     faults = [_knowledge(settings).faults[label] for label in labels]
     sentences = [" ".join(f.triplet) for f in faults] + [" ".join(f.opposite) for f in faults]
     text = _text_model(settings, sentences)
-    triplets = fault_network.text_tower(settings, text, sentences) if text else None
+    triplets = networks.text_tower(settings, text, sentences) if text else None
     network = build_network(settings, len(labels), triplets)
     origin, start = weights.locate_start(settings)
     weights.load_start(network, settings.backbone, labels, origin, start)
     if text and text.spec.clip and text.folder and start:
-        fault_network.load_clip_projections(network, start, text.folder)
+        networks.load_clip_projections(network, start, text.folder)
     return network
-
-
-SYSTEM = QualityRun.as_system("quality", QualitySettings, PRESETS)

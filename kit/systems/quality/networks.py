@@ -4,26 +4,23 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Literal
 
 import keras
 import numpy as np
 from keras import layers, ops
 
-from kit.datasets.fault_data import LabelsFrom
 from kit.datasets.studies import Studies
 from kit.errors import KitError
 from kit.networks import hub
 from kit.networks.backbones import EncoderOptions, build_encoder
 from kit.networks.contrast import Contrast, EncodedSentences, StoredVectors
 from kit.networks.layers import Tensor
-from kit.quality.settings import AtLeastOne, TripletSettings
 from kit.simulation.posture import WARPS
+from kit.systems.quality.settings import QualitySettings
 from kit.text.pieces import padded
 from kit.training import findings
-from kit.training.findings import FindingSettings, scores_layer
+from kit.training.findings import scores_layer
 from kit.training.network import LAST_LAYER, Network, Objective
-from kit.training.settings import Amount
 from kit.training.stage import HEAD
 from kit.training.text_model import TextModel
 
@@ -31,21 +28,6 @@ IMAGE_PROJECTION, TEXT_PROJECTION = f"{HEAD}_image_projection", f"{HEAD}_text_pr
 TRIPLETS = f"{HEAD}_triplets"
 
 Triplets = Callable[[Tensor], Tensor]  # Any tensor of the network → the projected text vectors.
-
-
-class QualitySettings(FindingSettings, TripletSettings):
-    PATHS = FindingSettings.PATHS | {"knowledge", "contrast_weights"}
-
-    contrast_with: Literal["patches", "global", "none"] = "patches"
-    pooling_sharpness: Amount = 20.0
-    projection: AtLeastOne = 128
-    contrast_weights: str = ""  # The text encoder of the contrast, if not `text_weights`.
-    train_text: bool = False
-    knowledge: str = ""
-    labels_from: LabelsFrom = "auto"
-    amount_weight: Amount = 0.0
-    copies: AtLeastOne = 4
-    held_out_copies: AtLeastOne = 2
 
 
 @dataclass(frozen=True)
