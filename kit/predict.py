@@ -39,9 +39,9 @@ def predict(
 
     with _predicted(model, paths, out, features, heat_maps, options) as (names, entries):
         table = pd.DataFrame(list(entries), columns=names)
-    scores = [name for name in names if name.startswith("p_")]
-    texts = {name: "" for name in names if name not in scores}
-    return table.astype(dict.fromkeys(scores, float) | dict.fromkeys(texts, object)).fillna(texts)
+    numbers = [name for name in names if name.startswith("p_") or name.endswith("_strength")]
+    texts = {name: "" for name in names if name not in numbers}
+    return table.astype(dict.fromkeys(numbers, float) | dict.fromkeys(texts, object)).fillna(texts)
 
 
 @contextmanager

@@ -31,7 +31,7 @@ def real_faults(nih: Path, out: Path) -> None:
     (out / "crops").mkdir(parents=True, exist_ok=True)
     for _, crop in crops.iterrows():
         with Image.open(crop["path"]) as film:
-            box = tuple((crop[EDGES] * (film.size * 2)).map(round))
+            box = tuple((crop[EDGES] * list(film.size * 2)).map(round))
             film.crop(box).save(out / "crops" / crop["image"])
     crops = crops.drop(columns=EDGES).assign(path="crops/" + crops["image"], source="nih_cropped")
     table = pd.concat([whole.assign(source="nih_model_labelled"), crops]).drop(columns="image")

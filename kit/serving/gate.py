@@ -23,7 +23,7 @@ KINDS = ("upright", "turned", "negative", "lateral")
 
 _HINTS = {"turned": "sideways or upside down", "negative": "a negative", "lateral": "a lateral"}
 _DISTANCE_WEIGHT = 8
-_HINT_CONFIDENCE, _HINT_DISTANCE = 0.8, 1.9
+_HINT_CONFIDENCE = 0.9
 
 
 def describe(grid: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -44,7 +44,7 @@ def judge(
     distance = np.sqrt((along**2 @ (1 / fitted["variances"][:-1]) + rest) / len(whole))
     logits = fitted["kind_weights"] @ ninths + fitted["kind_biases"]
     doubt = np.logaddexp.reduce(logits[1:]) - logits[0] + _DISTANCE_WEIGHT * (distance - 1)
-    is_clear = activate(logits, True).max() > _HINT_CONFIDENCE and distance < _HINT_DISTANCE
+    is_clear = activate(logits, True).max() > _HINT_CONFIDENCE
     return float(doubt), _HINTS.get(KINDS[logits.argmax()], "") if is_clear else ""
 
 

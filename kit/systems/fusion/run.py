@@ -49,7 +49,7 @@ class FusionRun(PairedRun[FusionSettings]):
         if settings.folds == 1 or not settings.epochs:
             raise KitError("fusion needs epochs of 1 or more, and folds=0 or at least 2")
         self.origin, self.start = weights.locate_start(settings)
-        own = self.given.table["report"] if self.given else ()
+        own = self.given.usable().table["report"] if self.given else ()
         self.texts = list(own if self.reports is None else self.reports["report"])
         self.text_model = open_text_model(settings.text_weights, self._shared_words())
         return [self.origin.sha256, self.text_model.origin.sha256, self.reports_checksum()]

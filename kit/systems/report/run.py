@@ -13,6 +13,7 @@ from kit.datasets.pairing import findings_of, pools_of
 from kit.datasets.pairs import whole_studies
 from kit.datasets.studies import Studies
 from kit.datasets.survey import survey
+from kit.errors import KitError
 from kit.files import sha256
 from kit.labels import FINDINGS
 from kit.networks.decoders import Decoder
@@ -59,6 +60,8 @@ class ReportRun(PairedRun[ReportSettings]):
         self.record_split(listed)
         plots.save(exploration.figure(listed, self.title), self.folder.path / "exploration.png")
         studies, films = whole_studies(listed)
+        if empty := [split for split in ("train", "val") if not len(studies.rows_in(split))]:
+            raise KitError(f"no study of {empty[0]} has a report with a Findings section")
         vocabulary = self._vocabulary(studies.in_split("train"))
         stored = self._encode(studies, films)
         shapes = {name: file.shape for name, file in stored.items()}
