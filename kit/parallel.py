@@ -2,14 +2,15 @@
 
 import os
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from tqdm import tqdm
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+Items = TypeVar("Items", bound=Any)  # A list or an array.
 
 
 def core_count() -> int:
@@ -31,7 +32,7 @@ def ordered_map(function: Callable[[Item], Result], items: Iterable[Item]) -> It
             yield pending.popleft().result()
 
 
-def in_chunks(items: Sequence[Item], size: int) -> list[Sequence[Item]]:
+def in_chunks(items: Items, size: int) -> list[Items]:
     return [items[at : at + size] for at in range(0, len(items), size)]
 
 

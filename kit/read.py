@@ -87,8 +87,11 @@ def _with_reports(studies: list[list[Input]], path: Path) -> list[list[Input]]:
         found = [
             [f._replace(report=reports.get(os.path.abspath(f.path))) for f in s] for s in studies
         ]
-        if not any(file.report for study in found for file in study):
+        used = {os.path.abspath(file.path) for study in found for file in study if file.report}
+        if not used:
             raise KitError(f"{path} has a 'report' for none of these films")
+        if unused := len(reports) - len(used):
+            cli.log.warning("%s: %d rows are blank, or name none of these films.", path, unused)
         return found
     # The report itself may lie in the study's folder.
     studies = [s for s in studies if os.path.abspath(s[0].path) != os.path.abspath(path)]

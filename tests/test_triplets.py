@@ -59,6 +59,7 @@ def test_a_sites_own_faults_are_learned_from_its_file_alone(tmp_path):
     truth = random.random((60, 2)) < 0.5
     reports = [write_report(np.array(site.labels)[row], random, knowledge=site) for row in truth]
     settings = TripletSettings(
+        hold_out_wordings=True,
         text_weights="random",
         generated_sentences=900,
         extractor_epochs=6,

@@ -25,6 +25,7 @@ OpenI = Annotated[Path, typer.Option(help="Open-i's reports.")]
 
 
 class Settings(TripletSettings, FitSettings):
+    hold_out_wordings: bool = True
     epochs: int = 0  # Unused, like the rate: each stage has its own.
     learning_rate: float = 1
 

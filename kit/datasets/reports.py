@@ -1,5 +1,6 @@
 """Any collection of reports → one table, split once by finding."""
 
+import logging
 import re
 from pathlib import Path
 
@@ -19,6 +20,8 @@ from kit.text.limits import read_report_file
 from kit.text.sections import FINDINGS, IMPRESSION, join_sections, section
 from kit.text.words import clean
 
+log = logging.getLogger(__name__)
+
 _VAL_SHARE, _TEST_SHARE = 0.12, 0.2
 
 
@@ -33,6 +36,8 @@ def read_reports(data: PathLike) -> pd.DataFrame:
     reports = openi.read(path) or (_read_table(path) if path.is_file() else _read_mimic(path))
     if not reports:
         raise KitError(f"{path} has no reports: give Open-i, MIMIC's files or a table of them")
+    if empty := sum(not (report.findings or report.impression) for report in reports):
+        log.warning("%s: %d reports have neither findings nor an impression.", path.name, empty)
     return tabulate(reports)
 
 

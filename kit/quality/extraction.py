@@ -6,11 +6,12 @@ from dataclasses import replace
 import numpy as np
 
 from kit.networks.extractor import build_extractor, tagging_loss
+from kit.parallel import in_chunks
 from kit.quality.encoding import Encoder
 from kit.quality.scores import extraction_scores
 from kit.quality.triplets import RELATIONS, Sentence, Span, Triplet
 from kit.text.pieces import padded
-from kit.training.stage import Batch, Picks, Stage, first_draws, in_batches
+from kit.training.stage import Batch, Picks, Stage, first_draws
 
 Words = tuple[int, int]  # The first word and the last.
 
@@ -47,7 +48,7 @@ class Extractor:
 
         def validate() -> dict[str, float]:
             loss = 0.0
-            for picks in in_batches(first_draws(np.arange(len(train), len(sentences))), _BATCH):
+            for picks in in_chunks(first_draws(np.arange(len(train), len(sentences))), _BATCH):
                 inputs, targets = batch(picks)
                 for name, logits in self.model.predict_on_batch(inputs).items():
                     loss += float(np.sum(tagging_loss(targets[name], logits))) / len(val)

@@ -15,7 +15,7 @@ class TripletSettings(BaseModel):
 
     text_weights: str = "sentence-transformers/all-MiniLM-L6-v2"
     reports: str = ""
-    hold_out_wordings: bool = True
+    hold_out_wordings: bool = False
     generated_sentences: Annotated[int, Field(ge=50)] = 20_000
     extractor_blocks: AtLeastOne = 3
     extractor_epochs: AtLeastOne = 4

@@ -10,7 +10,7 @@ from kit.files import PathLike
 from kit.imaging.film import Film
 from kit.serving.bundle import Bundle, open_bundle
 from kit.serving.classifier import Classifier, open_encoder
-from kit.serving.fusion import Fused, Fusion
+from kit.serving.fusion import Fusion
 from kit.serving.gate import shipped_gate
 from kit.serving.grounding import Draft, fixed_draft
 from kit.serving.predictor import REFUSED
@@ -19,6 +19,7 @@ from kit.serving.reading import Reading
 from kit.serving.reporter import Reporter
 from kit.serving.study import StudyFilms, look_at_study, strongest_of
 from kit.serving.study_reading import StudyReading, list_findings
+from kit.text.limits import check_report_size
 
 _USUAL = ("chexnet", "quality", "report", "fusion")
 
@@ -79,18 +80,16 @@ class StudyReader:
         if report is None:
             return study
         try:
-            return replace(study, fused=self.fuse(films, report))
+            check_report_size(report)
         except KitError as cause:
             return replace(study, cautions=[*study.cautions, f"The report was not read: {cause}."])
+        return replace(study, fused=self.fusion.fuse(self.image_for_fusion(films), report))
 
     def draft(self, films: StudyFilms, beam: int | None = None) -> Draft:
         """Runs no encoder."""
         if self.reporter:
             return self.reporter.draft(films, beam)
         return fixed_draft(films.together().called)
-
-    def fuse(self, films: StudyFilms, report: str) -> Fused:
-        return self.fusion.fuse(self.image_for_fusion(films), report)
 
     def image_for_fusion(self, films: StudyFilms) -> Reading:
         """The first frontal film's. Runs no encoder, unless fusion has one of its own."""

@@ -12,7 +12,7 @@ import numpy as np
 from kit.files import fingerprint, sha256
 from kit.imaging.preprocess import to_input
 from kit.networks.backbones import find_backbone
-from kit.parallel import ordered_map, progress
+from kit.parallel import in_chunks, ordered_map, progress
 from kit.training.array_file import ArrayFile
 from kit.training.augment import VIEW_SETTINGS, View, draw_view
 from kit.training.distribution import cluster
@@ -24,7 +24,6 @@ from kit.training.stage import (
     Picks,
     Stage,
     first_draws,
-    in_batches,
     steps_per_epoch,
     training_picks,
 )
@@ -72,7 +71,7 @@ class Pipeline:
         )
 
     def _validate(self, model: keras.Model, exclusive: bool) -> dict[str, float]:
-        batches = ordered_map(self._batch, in_batches(self.val_picks, FORWARD_BATCH))
+        batches = ordered_map(self._batch, in_chunks(self.val_picks, FORWARD_BATCH))
         return score_batches(model, batches, self.objective.losses["logits"], exclusive)
 
     def _cache_activations(self, frozen: keras.Model, folder: Path) -> None:
@@ -81,7 +80,7 @@ class Pipeline:
         steps = islice(training_picks(*schedule), self.settings.epochs * steps_per_epoch(*schedule))
         own = [share for picks in steps for share in cluster().shares(picks)]
         keys = np.unique(self._keys(np.concatenate([self.val_picks, *own])))
-        batches = in_batches(np.c_[np.divmod(keys, self.settings.cached_views)], FORWARD_BATCH)
+        batches = in_chunks(np.c_[np.divmod(keys, self.settings.cached_views)], FORWARD_BATCH)
 
         path = folder / self._cache_name(frozen, keys, batches[0])
         cache = ArrayFile(path, frozen.output.shape[1:], frozen.output.dtype)

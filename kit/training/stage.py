@@ -54,7 +54,3 @@ def training_picks(epoch_rows: EpochRows, settings: FitSettings) -> Iterator[Pic
 
 def first_draws(rows: np.ndarray) -> Picks:
     return np.c_[rows, np.zeros_like(rows)]
-
-
-def in_batches(picks: Picks, size: int) -> list[Picks]:
-    return [picks[at : at + size] for at in range(0, len(picks), size)]

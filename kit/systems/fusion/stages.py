@@ -11,6 +11,7 @@ import numpy as np
 
 from kit.datasets.studies import Studies
 from kit.networks.layers import named_weights
+from kit.parallel import in_chunks
 from kit.scoring.fusion_scores import Logits, Texts, with_image
 from kit.systems.fusion.networks import Networks, starting_networks
 from kit.systems.fusion.settings import CLASSIFIERS
@@ -21,7 +22,7 @@ from kit.training.findings import masked_loss
 from kit.training.network import Network, Objective
 from kit.training.pipeline import FORWARD_BATCH, Pipeline
 from kit.training.precision import dtype_policy
-from kit.training.stage import Batch, Picks, Stage, first_draws, in_batches
+from kit.training.stage import Batch, Picks, Stage, first_draws
 from kit.training.validation import score_batches
 
 if TYPE_CHECKING:
@@ -77,7 +78,7 @@ def _stage(run: "FusionRun", name: str, networks: Networks, fold: Fold, cache: P
         return run.vectors.batch(texts), {"logits": stated}
 
     def validate() -> dict[str, float]:
-        batches = map(report_batch, in_batches(first_draws(val), run.settings.batch_size))
+        batches = map(report_batch, in_chunks(first_draws(val), run.settings.batch_size))
         return score_batches(networks.report, batches, masked_loss)
 
     if name == "report":

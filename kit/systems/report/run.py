@@ -17,7 +17,7 @@ from kit.errors import KitError
 from kit.files import sha256
 from kit.labels import FINDINGS
 from kit.networks.decoders import Decoder
-from kit.parallel import ordered_map, progress
+from kit.parallel import in_chunks, ordered_map, progress
 from kit.scoring import exploration, plots
 from kit.scoring.report_evaluation import evaluate_pairs
 from kit.scoring.report_pairs import findings_section, look_at_pair, with_targets
@@ -37,7 +37,7 @@ from kit.training.array_file import ArrayFile
 from kit.training.paired_run import PairedRun
 from kit.training.partition import partition
 from kit.training.run import split_to_score
-from kit.training.stage import Batch, Picks, Stage, first_draws, in_batches
+from kit.training.stage import Batch, Picks, Stage, first_draws
 
 log = logging.getLogger(__name__)
 
@@ -139,7 +139,7 @@ class ReportRun(PairedRun[ReportSettings]):
 
         def validate() -> dict[str, float]:
             losses, right = [], []
-            for picks in in_batches(first_draws(studies.rows_in("val")), settings.batch_size):
+            for picks in in_chunks(first_draws(studies.rows_in("val")), settings.batch_size):
                 inputs, targets = batch(picks)
                 truth, logits = targets["logits"], model.predict_on_batch(inputs)["logits"]
                 losses += np.asarray(masked_loss(truth, logits)).tolist()
