@@ -33,6 +33,12 @@ ROW = re.compile(r"<tr class=.*?<td>(.*?)</td><td>(?:<span.*?>(.*?)</span>)?</td
 MARKUP = "=1+1 <img src=x> ![a](b) **c**.png"
 
 
+@pytest.fixture(autouse=True)
+def main_module_restored(monkeypatch):
+    """Streamlit leaves its script as `__main__`, which later tests' child processes would run."""
+    monkeypatch.setitem(sys.modules, "__main__", sys.modules["__main__"])
+
+
 @pytest.fixture(scope="module")
 def film():
     return read_film(sample_film())
