@@ -63,6 +63,7 @@ PRESETS = {
     "shipped": _FAST
     | {
         "backbone": "dinov2_s",
+        "trim_borders": True,
         "trained_blocks": 5,
         "cached_views": 2,
         "epochs": 6,
