@@ -14,19 +14,20 @@ from kit.models import load_images, load_model
 from kit.networks import hub, seresnext
 from kit.networks.backbones import EncoderOptions, build_encoder
 from kit.networks.bert import TextEncoder, TextSpec
-from kit.networks.context_lstm import STATE, ContextLstm
+from kit.networks.context_lstm import ContextLstm
 from kit.networks.layers import IMAGENET_MEAN, IMAGENET_STD, GreyToRgb
 from kit.predict import predict
 from kit.scoring.fusion_scores import Logits, by_wrong_share
 from kit.serving.calls import LabelRule
 from kit.serving.disagreement import find_disagreements
-from kit.serving.fusion import Fusion, report_windows
+from kit.serving.fusion import STATE, Fusion, report_windows
 from kit.systems.fusion import SYSTEM
 from kit.systems.fusion.run import FusionRun
 from kit.text.labeller import Labeller
 from kit.train import train
 from kit.training import schedule
-from kit.training.text_model import MINILM, open_text_model
+from kit.training.settings import MINILM
+from kit.training.text_model import open_text_model
 from tests.conftest import ROOT, command
 from tests.reference.inputs import SENTENCE, TOKEN_IDS, grey_image
 

@@ -49,11 +49,6 @@ class ReportPool:
     def has_exact(self, findings: Findings) -> bool:
         return findings in self._by_findings
 
-    def texts(self) -> list[str]:
-        """All that a draw can hold."""
-        whole = [text for texts in self._by_findings.values() for text in texts]
-        return whole + [f"{s}." for by_set in self._sentences.values() for _, s in by_set]
-
     def stated(self, text: str) -> Findings | None:
         """What `text` says is present; `None` if it leaves a finding in doubt."""
         said: dict[str, set[int]] = defaultdict(set)

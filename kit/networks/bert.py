@@ -10,6 +10,7 @@ from keras import layers, ops
 
 from kit.errors import KitError
 from kit.networks.layers import Shape, Tensor, activate
+from kit.networks.vit_weights import CLIP_BLOCKS
 
 _MASKED = -1e4  # Small enough for float16.
 # Our names for the parts → each family's.
@@ -31,15 +32,7 @@ _CLIP_NAMES = {
     "words": "embeddings.token_embedding",
     "positions": "embeddings.position_embedding",
     "norm": "final_layer_norm",
-    "block": "encoder.layers",
-    "query": "self_attn.q_proj",
-    "key": "self_attn.k_proj",
-    "value": "self_attn.v_proj",
-    "projection": "self_attn.out_proj",
-    "attention_norm": "layer_norm1",
-    "expand": "mlp.fc1",
-    "contract": "mlp.fc2",
-    "mlp_norm": "layer_norm2",
+    **CLIP_BLOCKS,
 }
 
 

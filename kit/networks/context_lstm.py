@@ -7,8 +7,7 @@ from keras import layers, ops
 
 from kit.networks.decoders import State, advance_lstm
 from kit.networks.layers import Shape, Tensor
-
-STATE = ("h0", "c0", "h1", "c1", "peak")
+from kit.serving.fusion import STATE
 
 
 @keras.saving.register_keras_serializable("kit")

@@ -21,6 +21,17 @@ _SHARED = {
     "value": "attention.attention.value",
     "projection": "attention.output.dense",
 }
+CLIP_BLOCKS = {  # The same in its image and its text encoder.
+    "block": "encoder.layers",
+    "query": "self_attn.q_proj",
+    "key": "self_attn.k_proj",
+    "value": "self_attn.v_proj",
+    "projection": "self_attn.out_proj",
+    "attention_norm": "layer_norm1",
+    "mlp_norm": "layer_norm2",
+    "expand": "mlp.fc1",
+    "contract": "mlp.fc2",
+}
 # Our names for the parts → each family's.
 _NAMES = {
     "vit": _SHARED
@@ -38,15 +49,7 @@ _NAMES = {
         "positions": "embeddings.position_embedding.weight",
         "embedding_norm": "pre_layrnorm",
         "final_norm": "post_layernorm",
-        "block": "encoder.layers",
-        "query": "self_attn.q_proj",
-        "key": "self_attn.k_proj",
-        "value": "self_attn.v_proj",
-        "projection": "self_attn.out_proj",
-        "attention_norm": "layer_norm1",
-        "mlp_norm": "layer_norm2",
-        "expand": "mlp.fc1",
-        "contract": "mlp.fc2",
+        **CLIP_BLOCKS,
     },
 }
 _BLOCK_PARTS = (

@@ -25,11 +25,11 @@ class Encoder:
 
     def words(self, sentences: Sequence[Sentence]) -> list[np.ndarray]:
         """For each word, the mean of its pieces' vectors. A long sentence is read in windows."""
-        pieces, room = self._pieces, self._pieces.limit - 2
+        pieces = self._pieces
         spelled = [[pieces.ids(one.at(word)) for word in one.words] for one in sentences]
         ids = [[piece for word in words for piece in word] for words in spelled]
-        windows = [[one[at : at + room] for at in range(0, len(one) or 1, room)] for one in ids]
-        encoded = self._for_words.vectors([pieces.framed(w) for its in windows for w in its])
+        windows = list(map(pieces.framed, ids))
+        encoded = self._for_words.vectors([window for its in windows for window in its])
         encoded.reverse()  # Popped, so that both lists are never in memory in full.
         found = []
         for words, its in zip(spelled, windows, strict=True):

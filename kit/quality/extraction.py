@@ -26,8 +26,8 @@ class Extractor:
 
     def extract(self, texts: Sequence[str]) -> list[Sentence]:
         found: list[Sentence] = []
-        for at in range(0, len(texts), _SENTENCES_IN_MEMORY):
-            sentences = [Sentence(text) for text in texts[at : at + _SENTENCES_IN_MEMORY]]
+        for part in in_chunks(texts, _SENTENCES_IN_MEMORY):
+            sentences = [Sentence(text) for text in part]
             found += self._extract(sentences, self._encoder.words(sentences))
         return found
 
@@ -80,8 +80,7 @@ class Extractor:
         self, output: str, asked: list[tuple[int, Words]], vectors: list[np.ndarray]
     ) -> Iterator[tuple[int, Words, np.ndarray]]:
         asked = sorted(asked, key=lambda one: len(vectors[one[0]]))
-        for at in range(0, len(asked), _BATCH):
-            part = asked[at : at + _BATCH]
+        for part in in_chunks(asked, _BATCH):
             marks = [_marks(len(vectors[row]), head) for row, head in part]
             outputs = self.model.predict_on_batch(_inputs([vectors[r] for r, _ in part], marks))
             for (row, head), logits in zip(part, outputs[output], strict=True):

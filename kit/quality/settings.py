@@ -4,16 +4,15 @@ from typing import Annotated, Literal
 
 from pydantic import BaseModel, Field
 
-from kit.training.settings import FitSettings
+from kit.training.settings import MINILM, AtLeastOne, FitSettings
 
-AtLeastOne = Annotated[int, Field(ge=1)]
 PhraseVector = Literal["means", "cls"]
 
 
 class TripletSettings(BaseModel):
     """A mixin for a system's settings."""
 
-    text_weights: str = "sentence-transformers/all-MiniLM-L6-v2"
+    text_weights: str = MINILM
     reports: str = ""
     hold_out_wordings: bool = False
     generated_sentences: Annotated[int, Field(ge=50)] = 20_000

@@ -25,6 +25,7 @@ from kit.text.sections import sentences
 
 TEXT_GRAPH, CONTEXT_GRAPH = "text_encoder", "context_lstm"
 HEADS_FILE, TOKENIZER_FILE = "heads.safetensors", "tokenizer.json"
+STATE = ("h0", "c0", "h1", "c1", "peak")  # What the LSTM graph carries between calls.
 STRETCH = 16  # Tokens that the LSTM graph reads at a call.
 
 Window = tuple[int, ...]
@@ -47,7 +48,7 @@ def encode_window(graph: Runner, window: Window) -> np.ndarray:
 
 def read_vectors(graph: Runner, vectors: np.ndarray, width: int, neighbours: int) -> np.ndarray:
     """What a report of any length adds to the logits."""
-    state = {name: np.zeros((1, width), np.float32) for name in ("h0", "c0", "h1", "c1", "peak")}
+    state = {name: np.zeros((1, width), np.float32) for name in STATE}
     starts = range(0, len(vectors) or 1, STRETCH)
     whole = np.zeros((1, starts[-1] + STRETCH + neighbours, vectors.shape[1]), np.float32)
     whole[0, : len(vectors)] = vectors

@@ -21,7 +21,11 @@ from kit.serving.reading import Reading
 GATE_FILE, GATE_MODEL = "gate.safetensors", "chexnet"
 KINDS = ("upright", "turned", "negative", "lateral")
 
-_HINTS = {"turned": "sideways or upside down", "negative": "a negative", "lateral": "a lateral"}
+_HINTS = {
+    "turned": "sideways or upside down",
+    "negative": "like a negative",
+    "lateral": "like a lateral",
+}
 _DISTANCE_WEIGHT = 8
 _HINT_CONFIDENCE = 0.9
 
@@ -58,7 +62,7 @@ class Gate:
         assert reading.grid is not None
         doubt, hint = judge(self._fitted, *describe(reading.grid))
         if doubt > self._fitted["threshold"]:
-            looks = f"; it looks {'like ' * hint.startswith('a ')}{hint}" if hint else ""
+            looks = f"; it looks {hint}" if hint else ""
             raise RefusedImage(f"not an upright frontal chest film{looks}")
 
     def behind(self, encoder: Classifier) -> Check:

@@ -7,7 +7,6 @@ from typing import Annotated, Any, Literal
 import keras
 import numpy as np
 from keras import layers, ops
-from pydantic import Field
 
 from kit.datasets.history import without_earliest_films
 from kit.datasets.patient import Patient
@@ -21,12 +20,12 @@ from kit.training.augment import MILD_VIEWS
 from kit.training.classifier_run import ClassifierRun
 from kit.training.network import LAST_LAYER, PATIENT, Network, Objective
 from kit.training.run import Data
-from kit.training.settings import Count, OrNone, Share
+from kit.training.settings import AtLeastOne, Count, OrNone, Share
 from kit.training.stage import HEAD
 
 
 class Vit14Settings(findings.FindingSettings):
-    stride: Annotated[Annotated[int, Field(ge=1)] | None, OrNone] = None
+    stride: Annotated[AtLeastOne | None, OrNone] = None
     regions: Count = 1
     class_token_alone: bool = False
     patch_scores: bool = False

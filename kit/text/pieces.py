@@ -45,13 +45,15 @@ class Pieces:
         encode = self._tokenizer.encode
         return encode(text, add_special_tokens=False, padding=None, truncation=None).ids
 
-    def framed(self, ids: Sequence[int]) -> list[int]:
-        return [self._start, *ids, self._end]
+    def framed(self, ids: Sequence[int]) -> list[list[int]]:
+        """All of `ids` as the encoder takes them: in one window, unless they are too many."""
+        room = self.limit - 2
+        return [
+            [self._start, *ids[at : at + room], self._end] for at in range(0, len(ids) or 1, room)
+        ]
 
     def windows(self, text: str) -> list[list[int]]:
-        """All of `text` as the encoder takes it: in one window, unless it is too long for one."""
-        ids, room = self.ids(text), self.limit - 2
-        return [self.framed(ids[at : at + room]) for at in range(0, len(ids) or 1, room)]
+        return self.framed(self.ids(text))
 
 
 def padded(sequences: Sequence[Sequence[int] | np.ndarray], dtype: str = "int32") -> np.ndarray:

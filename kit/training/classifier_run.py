@@ -14,7 +14,7 @@ from kit.networks.backbones import find_backbone
 from kit.networks.layers import named_weights
 from kit.scoring.evaluation import evaluate_studies
 from kit.scoring.results import record_in_bundle
-from kit.serving.bundle import MAIN_GRAPH, Bundle
+from kit.serving.bundle import Bundle
 from kit.serving.classifier import Classifier
 from kit.training import weights
 from kit.training.calibration import stated_prevalence
@@ -72,10 +72,7 @@ class ClassifierRun(Run[ImageSettings], Generic[ImageSettings]):
         find_backbone(self.settings.backbone)
         self.origin, self.start = weights.locate_start(self.settings)
         self.teachers = open_teachers(self.settings, self.exclusive)
-        self.teacher_origins = [
-            weights.bundle_origin(teacher.bundle, teacher.manifest.graphs[MAIN_GRAPH].file)
-            for teacher in self.teachers
-        ]
+        self.teacher_origins = [weights.graph_origin(teacher.bundle) for teacher in self.teachers]
         return [origin.sha256 for origin in (self.origin, *self.teacher_origins)]
 
     def build(self, cache: Path) -> None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import cached_property
+from typing import TypeVar
 
 import pandas as pd
 
@@ -18,7 +19,6 @@ from kit.serving.manifest import Source
 from kit.training.provenance import describe_sources
 from kit.training.run import Data, Run
 from kit.training.settings import RunSettings, Share
-from kit.training.system import SystemSettings
 
 
 class PairedSettings(RunSettings):
@@ -26,17 +26,20 @@ class PairedSettings(RunSettings):
     composed_share: Share = 0.5
 
 
-class PairedRun(Run[SystemSettings]):
+WithReports = TypeVar("WithReports", bound=PairedSettings)
+
+
+class PairedRun(Run[WithReports]):
     def load(self, data: Data, where: Sequence[str]) -> Studies:
-        studies = load_pairs(data, where, self.settings.uncertain, bool(self._reports_path))
+        studies = load_pairs(data, where, self.settings.uncertain, bool(self.settings.reports))
         stop_on_leaks(studies.usable())
         return studies
 
     @cached_property
     def reports(self) -> pd.DataFrame | None:
         """Those to match with the films; `None` if the films have their own."""
-        if self._reports_path:
-            return read_reports(self._reports_path)
+        if self.settings.reports:
+            return read_reports(self.settings.reports)
         return None if self.given else phantom_reports()
 
     def reports_checksum(self) -> str:
@@ -50,17 +53,10 @@ class PairedRun(Run[SystemSettings]):
 
     def sources(self, studies: Studies) -> list[Source]:
         sources = describe_sources(studies)
-        if (
-            self.reports is not None
-            and (name := self.reports["source"].iloc[0]) not in studies.sources
-        ):
+        if self.reports is not None and (name := self.matched_with()) not in studies.sources:
             counts = {split: int((self.reports["split"] == split).sum()) for split in SPLITS}
             sources.append(Source(name=name, terms=credit(name), films=counts, positives={}))
         return sources
 
     def matched_with(self) -> str:
         return "" if self.reports is None else self.reports["source"].iloc[0]
-
-    @property
-    def _reports_path(self) -> str:
-        return self.settings.model_dump()["reports"]

@@ -10,6 +10,8 @@ from kit.errors import KitError
 from kit.imaging.preprocess import Preprocessing
 from kit.labels import label_name
 
+MINILM = "sentence-transformers/all-MiniLM-L6-v2"
+
 
 def _none_from_text(value: object) -> object:
     return None if isinstance(value, str) and value.lower() in ("none", "all") else value
@@ -23,6 +25,7 @@ def _label_list(value: str | list[str]) -> list[str]:
 OrNone = BeforeValidator(_none_from_text)
 Share = Annotated[float, Field(ge=0, lt=1)]
 Count = Annotated[int, Field(ge=0)]
+AtLeastOne = Annotated[int, Field(ge=1)]
 Positive = Annotated[float, Field(gt=0)]
 Amount = Annotated[float, Field(ge=0)]
 
@@ -44,19 +47,19 @@ class FitSettings(BaseModel):
     seed: Count = 0
     precision: Literal["auto", "float32", "mixed_bfloat16", "mixed_float16"] = "auto"
     epochs: Count
-    batch_size: Annotated[int, Field(ge=1)] = 16
+    batch_size: AtLeastOne = 16
     optimizer: Literal["adam", "sgd"] = "adam"
     learning_rate: Positive
     head_rate_factor: Positive = 1.0
     gradient_clip: Annotated[Positive | None, OrNone] = None
     schedule: Literal["cosine", "plateau", "restarts"] = "cosine"
-    first_cycle: Annotated[int, Field(ge=1)] = 50
+    first_cycle: AtLeastOne = 50
     plateau_factor: Share = 0.2
     plateau_patience: Count = 3
     min_learning_rate: Amount = 1e-7
     stop_patience: Annotated[Count | None, OrNone] = None
     keep: Literal["last", "val_accuracy", "val_auroc", "val_loss"] = "last"
-    average_epochs: Annotated[int, Field(ge=1)] = 1
+    average_epochs: AtLeastOne = 1
 
     @classmethod
     def checked(cls, values: Mapping[str, Any]) -> Self:
@@ -82,7 +85,7 @@ class RunSettings(FitSettings):
     uncertain: Uncertain = "mask"
     val_share: Annotated[float, Field(gt=0, lt=0.5)] = 0.15
     test_share: Annotated[float, Field(ge=0, lt=0.5)] = 0.2
-    max_train_films: Annotated[Annotated[int, Field(ge=1)] | None, OrNone] = None
+    max_train_films: Annotated[AtLeastOne | None, OrNone] = None
     phantoms: Annotated[int, Field(ge=24)] = 400
 
 
@@ -94,7 +97,7 @@ class Settings(RunSettings):
     equalise: bool = False
     invert: bool = False
     clahe_clip: Amount = 0.0
-    clahe_tiles: Annotated[int, Field(ge=1)] = 8
+    clahe_tiles: AtLeastOne = 8
 
     rotation: Amount = 10.0
     zoom: Share = 0.12

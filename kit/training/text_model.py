@@ -11,13 +11,11 @@ import numpy as np
 from kit.networks import hub
 from kit.networks.bert import TextEncoder, TextSpec
 from kit.networks.layers import Tensor
-from kit.parallel import progress
+from kit.parallel import in_chunks, progress
 from kit.serving.manifest import Origin
 from kit.text.pieces import Pieces, padded
 from kit.training.precision import dtype_policy
 from kit.training.weights import RANDOM, checkpoint_origin
-
-MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 
 _SETTING = "text_weights"
 _VOCABULARY_FILE, _TOKENIZER_FILE = "vocab.txt", "tokenizer.json"
@@ -55,9 +53,8 @@ class TextModel:
     def each_vectors(self, sequences: Sequence[Sequence[int]]) -> Iterator[tuple[int, np.ndarray]]:
         """As `vectors`, with their positions, from the shortest sequence to the longest."""
         order = sorted(range(len(sequences)), key=lambda position: len(sequences[position]))
-        starts = range(0, len(order), _BATCH)
-        for start in progress(starts, "Text encoder", len(starts), unit="batch"):
-            positions = order[start : start + _BATCH]
+        batches = in_chunks(order, _BATCH)
+        for positions in progress(batches, "Text encoder", len(batches), unit="batch"):
             ids = padded([sequences[position] for position in positions])[:, : self.spec.positions]
             for position, rows in zip(positions, self._model.predict_on_batch(ids), strict=True):
                 yield position, rows[: len(sequences[position])].astype(np.float16)

@@ -13,7 +13,7 @@ from kit.labels import FINDINGS
 from kit.networks import chexnet_h5, hub
 from kit.networks.backbones import find_backbone
 from kit.networks.layers import named_weights
-from kit.serving.bundle import WEIGHTS_FILE, Bundle, find_bundle_folder, open_bundle
+from kit.serving.bundle import MAIN_GRAPH, WEIGHTS_FILE, Bundle, find_bundle_folder, open_bundle
 from kit.serving.manifest import Origin
 from kit.training.network import LAST_LAYER, PATIENT, Network
 from kit.training.settings import Settings
@@ -56,6 +56,11 @@ def bundle_origin(bundle: Bundle, file: str) -> Origin:
     )
 
 
+def graph_origin(bundle: Bundle) -> Origin:
+    """Of a classifier that is used as it is served."""
+    return bundle_origin(bundle, bundle.manifest.graphs[MAIN_GRAPH].file)
+
+
 def load_start(
     network: Network, backbone: str, labels: Sequence[str], origin: Origin, path: Path | None
 ) -> None:
@@ -93,6 +98,10 @@ def restore(network: Network, bundle: Bundle) -> None:
     tensors = read_stored(bundle)
     _restore_frozen(network, bundle, tensors)
     assign(network.model(), tensors)
+
+
+def values_of(model: keras.Model) -> dict[str, np.ndarray]:
+    return {name: weight.numpy() for name, weight in named_weights(model).items()}
 
 
 def assign(model: keras.Model, values: Mapping[str, np.ndarray]) -> None:

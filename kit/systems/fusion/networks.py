@@ -15,10 +15,10 @@ from keras import layers, ops
 from kit.errors import KitError
 from kit.labels import FINDINGS
 from kit.networks.backbones import find_backbone
-from kit.networks.context_lstm import STATE, ContextLstm
+from kit.networks.context_lstm import ContextLstm
 from kit.networks.layers import Tensor
 from kit.serving.bundle import Bundle, open_bundle
-from kit.serving.fusion import STRETCH
+from kit.serving.fusion import STATE, STRETCH
 from kit.systems import chexnet
 from kit.systems.fusion.settings import FusionSettings
 from kit.training import weights

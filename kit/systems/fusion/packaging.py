@@ -11,7 +11,7 @@ import safetensors.numpy
 from kit.datasets.studies import Studies
 from kit.parallel import ordered_map
 from kit.serving import fusion
-from kit.serving.bundle import MAIN_GRAPH, WEIGHTS_FILE, Bundle, write_bundle
+from kit.serving.bundle import WEIGHTS_FILE, Bundle, write_bundle
 from kit.serving.calls import activate
 from kit.serving.classifier import Classifier
 from kit.serving.manifest import Manifest
@@ -61,7 +61,7 @@ def package_fusion(run: "FusionRun", fitted: Fitted) -> Bundle:
         calibration=describe_calibration(val, settings),
         graphs=describe_graphs(graphs),
         origin=run.origin,
-        stands_on=weights.bundle_origin(encoder.bundle, encoder.manifest.graphs[MAIN_GRAPH].file),
+        stands_on=weights.graph_origin(encoder.bundle),
         details={
             "image_vector": vector,
             "image_rules": [rule.model_dump() for rule in image_rules],

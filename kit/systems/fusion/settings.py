@@ -2,23 +2,20 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import Field
-
 from kit.training.augment import MILD_VIEWS
 from kit.training.findings import FindingSettings
 from kit.training.paired_run import PairedSettings
-from kit.training.settings import Count, OrNone, Share
-from kit.training.text_model import MINILM
+from kit.training.settings import MINILM, AtLeastOne, Count, OrNone, Share
 
 CLASSIFIERS = ("image", "report", "late", "middle", "early")
 
-Epochs = Annotated[Annotated[int, Field(ge=1)] | None, OrNone]
+Epochs = Annotated[AtLeastOne | None, OrNone]
 
 
 class FusionSettings(FindingSettings, PairedSettings):
     text_weights: str = MINILM
     by_sentence: bool = False
-    lstm_width: Annotated[int, Field(ge=1)] = 256
+    lstm_width: AtLeastOne = 256
     neighbours: Count = 2
     fused: Literal["features", "scores"] = "features"
     early_from_singles: bool = False

@@ -10,7 +10,6 @@ import keras
 import numpy as np
 
 from kit.datasets.studies import Studies
-from kit.networks.layers import named_weights
 from kit.parallel import in_chunks
 from kit.scoring.fusion_scores import Logits, Texts, with_image
 from kit.systems.fusion.networks import Networks, starting_networks
@@ -55,7 +54,7 @@ def train_five(run: "FusionRun", fold: Fold, prefix: str, cache: Path) -> dict[s
     with dtype_policy(settings.precision):
         networks = starting_networks(settings, fold.studies.labels, run.text_model.spec.width)
     whole, results = networks.whole(), dict[str, Result]()
-    untrained = _weights_of(whole)
+    untrained = weights.values_of(whole)
     for name in CLASSIFIERS:
         if name not in ("image", "report"):
             from_singles = name != "early" or settings.early_from_singles
@@ -65,7 +64,7 @@ def train_five(run: "FusionRun", fold: Fold, prefix: str, cache: Path) -> dict[s
         stage = _stage(run, name, networks, fold, cache)
         history = run.fit(f"{prefix}{name}", stage, settings.of_stage(name))
         scores = _score(run, name, networks, fold)
-        results[name] = Result(_weights_of(whole), *scores, history["seconds"].iloc[-1])
+        results[name] = Result(weights.values_of(whole), *scores, history["seconds"].iloc[-1])
     return results
 
 
@@ -101,10 +100,6 @@ def _score(
         return Logits(logits, logits), maps
     text = fold.scored_texts.scored(partial(run.vectors.through, network.side))
     return with_image(text, logits), maps
-
-
-def _weights_of(model: keras.Model) -> Tensors:
-    return {name: weight.numpy() for name, weight in named_weights(model).items()}
 
 
 def _look(network: Network, fold: Fold) -> tuple[np.ndarray, np.ndarray]:

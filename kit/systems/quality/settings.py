@@ -3,9 +3,9 @@
 from typing import Any, Literal
 
 from kit.datasets.fault_data import LabelsFrom
-from kit.quality.settings import AtLeastOne, TripletSettings
+from kit.quality.settings import TripletSettings
 from kit.training.findings import FindingSettings
-from kit.training.settings import Amount
+from kit.training.settings import Amount, AtLeastOne
 
 
 class QualitySettings(FindingSettings, TripletSettings):

@@ -9,8 +9,7 @@ import safetensors.numpy
 
 from kit.datasets.studies import Studies
 from kit.networks.decoders import Decoder
-from kit.networks.layers import named_weights
-from kit.serving.bundle import MAIN_GRAPH, WEIGHTS_FILE, Bundle, write_bundle
+from kit.serving.bundle import WEIGHTS_FILE, Bundle, write_bundle
 from kit.serving.calls import activate
 from kit.serving.manifest import Manifest, Origin
 from kit.serving.reporter import (
@@ -65,10 +64,9 @@ def package_decoder(
         ),
         STEP_GRAPH: export_smallest(decoder.step_model(), word_by_word, step_gap, ["float32"]),
     }
-    tensors = {name: weight.numpy() for name, weight in named_weights(model).items()}
     files = graph_files(graphs) | encoder.bundle.as_encoder()
     files[VOCABULARY_FILE] = json.dumps(vocabulary.words).encode()
-    files[WEIGHTS_FILE] = safetensors.numpy.save(tensors)
+    files[WEIGHTS_FILE] = safetensors.numpy.save(weights.values_of(model))
     manifest = Manifest(
         system=run.system.name,
         preset=run.preset,
@@ -76,7 +74,7 @@ def package_decoder(
         preprocessing=encoder.manifest.preprocessing,
         graphs=describe_graphs(graphs),
         origin=Origin(kind="random"),
-        stands_on=weights.bundle_origin(encoder.bundle, encoder.manifest.graphs[MAIN_GRAPH].file),
+        stands_on=weights.graph_origin(encoder.bundle),
         details={
             "inputs": {name: shapes[name] for name in study},
             "words": len(vocabulary),

@@ -5,9 +5,7 @@ from typing import Annotated, Any, Literal
 from pydantic import Field
 
 from kit.training.paired_run import PairedSettings
-from kit.training.settings import Share
-
-Size = Annotated[int, Field(ge=1)]
+from kit.training.settings import AtLeastOne, Share
 
 
 class ReportSettings(PairedSettings):
@@ -15,11 +13,11 @@ class ReportSettings(PairedSettings):
     decoder: Literal["lstm", "transformer"]
     glove: str = ""
     max_words: Annotated[int, Field(ge=5)] = 4000
-    least_patients: Size = 3
-    max_length: Size = 153
+    least_patients: AtLeastOne = 3
+    max_length: AtLeastOne = 153
     width: Annotated[int, Field(ge=8, multiple_of=8)]
-    embedding_width: Size = 300
-    depth: Size = 2
+    embedding_width: AtLeastOne = 300
+    depth: AtLeastOne = 2
     dropout: Share = 0.1
     image_dropout: Share = 0.5
 
