@@ -5,6 +5,7 @@ import unicodedata
 
 NORMAL = "normal"
 ABNORMAL = "abnormal"  # A radiologist saw something, whether or not a finding names it.
+OPACITY = "lung_opacity"  # RSNA's class: an opacity that could be pneumonia.
 
 FINDINGS = (
     "atelectasis", "cardiomegaly", "effusion", "infiltration", "mass", "nodule", "pneumonia",

@@ -17,7 +17,7 @@ MILD_AUGMENTATION = {
     "flip": False,
 }
 NO_AUGMENTATION = dict.fromkeys(MILD_AUGMENTATION, 0) | {"flip": False}
-AUGMENTATION_SETTINGS = (*MILD_AUGMENTATION, "elastic", "shrink")
+AUGMENTATION_SETTINGS = (*MILD_AUGMENTATION, "elastic", "shrink", "compression")
 
 _LEVELS = np.arange(256) / 255
 _BRIGHTNESS_PER_CONTRAST = 0.3
@@ -29,6 +29,7 @@ class Augmentation(NamedTuple):
     tones: np.ndarray  # The new value of each grey level.
     bends: np.ndarray | None = None  # A coarse grid of displacements, in fractions.
     detail: float = 1.0  # The share of its side that the image is shrunk to, and enlarged from.
+    jpeg_quality: int = 100  # At 100 it is not compressed.
 
     def apply(self, image: np.ndarray) -> np.ndarray:
         side = len(image)
@@ -41,6 +42,9 @@ class Augmentation(NamedTuple):
             moves = side * cv2.resize(self.bends, (side, side), interpolation=cv2.INTER_CUBIC)
             places = np.indices((side, side), np.float32).T + moves
             image = cv2.remap(image, places[..., 0], places[..., 1], cv2.INTER_LINEAR)
+        if self.jpeg_quality < 100:
+            _, stream = cv2.imencode(".jpg", image, (cv2.IMWRITE_JPEG_QUALITY, self.jpeg_quality))
+            image = np.asarray(cv2.imdecode(stream, cv2.IMREAD_GRAYSCALE))
         return cv2.LUT(image, self.tones)
 
     def from_film(self, region: Region) -> np.ndarray:
@@ -72,4 +76,6 @@ def sample_augmentation(settings: Settings, row: int, number: int) -> Augmentati
         knots = random.uniform(-1, 1, (_ELASTIC_KNOTS, _ELASTIC_KNOTS, 2))
         bends = (knots * settings.elastic).astype(np.float32)
     # A quarter of the images keep all their detail, and a quarter lose the most.
-    return Augmentation(warp, levels, bends, 1 - settings.shrink * np.clip(0.5 + within(1), 0, 1))
+    detail = 1 - settings.shrink * np.clip(0.5 + within(1), 0, 1)
+    quality = round(100 * (1 - settings.compression * max(0, within(1))))  # Half are compressed.
+    return Augmentation(warp, levels, bends, detail, quality)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import keras
@@ -56,24 +57,33 @@ def findings_objective(settings: FindingSettings, studies: Studies, network: Net
     y_true, labels, training = studies.targets.to_numpy(), studies.labels, studies.rows_in("train")
     boxes, side = studies.table["boxes"].to_numpy(), network.activation_maps.shape[1]
     losses: dict[str, keras.losses.Loss] = {LOGITS: MaskedBinaryCrossentropy(from_logits=True)}
-    sampler = sample_normals(y_true, training, settings.normal_ratio)
+    sampler = sample_normals(studies, settings.normal_ratio)
+    objective = partial(Objective, sampler=sampler, skips_normals=bool(settings.normal_ratio))
     if not settings.box_weight or not any(boxes[training]):
-        return Objective(losses, lambda row, _: {LOGITS: y_true[row]}, sampler)
+        return objective(losses, lambda row, _: {LOGITS: y_true[row]})
 
     def targets(row: int, warp: np.ndarray) -> dict[str, np.ndarray]:
         return {LOGITS: y_true[row], MAPS: box_masks(boxes[row], labels, warp, side)}
 
     losses[MAPS] = BoxLoss()
-    return Objective(losses, targets, sampler, {MAPS: settings.box_weight})
+    return objective(losses, targets, loss_weights={MAPS: settings.box_weight})
 
 
-def sample_normals(y_true: np.ndarray, training: np.ndarray, ratio: float | None) -> Sampler:
-    """Every film with a finding, and for each at most `ratio` without, drawn anew each epoch."""
-    found = (y_true[training] == 1).any(axis=1)
+def sample_normals(studies: Studies, ratio: float | None) -> Sampler:
+    """Every training film with a finding, and for each at most `ratio` without, drawn anew.
+
+    The limit holds for each source, so a small one keeps its normals: they show that being from
+    there is no finding.
+    """
+    training = studies.rows_in("train")
+    found = (studies.targets.to_numpy()[training] == 1).any(axis=1)
     if ratio is None or not found.any():
         return lambda _: training
-    count = math.ceil(ratio * found.sum())
-    return lambda random: np.r_[training[found], random.permutation(training[~found])[:count]]
+    count, sources = math.ceil(ratio * found.sum()), studies.table["source"].to_numpy()[training]
+    normals = [training[~found & (sources == source)] for source in studies.sources]
+    return lambda random: np.concatenate(
+        [training[found], *(random.permutation(rows)[:count] for rows in normals)]
+    )
 
 
 def box_masks(

@@ -92,6 +92,7 @@ class Objective:
     loss_weights: Mapping[str, float] = field(default_factory=dict)
     class_weight: dict[int, float] | None = None
     auxiliary: Callable[[SampleIds], np.ndarray] | None = None  # A batch's auxiliary input.
+    skips_normals: bool = False  # An epoch draws only some of the films without a finding.
 
 
 def encoder_for(settings: Settings) -> Encoder:

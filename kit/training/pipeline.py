@@ -211,7 +211,7 @@ class Pipeline:
         limit = self.settings.cached_views
         numbers = ids[:, 1] % limit if limit else ids[:, 1]
         # A film that is seldom drawn would give its label away by being upright and sharp.
-        if limit == 1 or getattr(self.settings, "normal_ratio", None):
+        if limit == 1 or self.objective.skips_normals:
             return numbers + self._is_training[ids[:, 0]]
         return numbers
 

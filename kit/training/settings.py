@@ -8,7 +8,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationEr
 from kit.datasets.loading import Uncertain
 from kit.errors import KitError
 from kit.imaging.preprocess import Preprocessing
-from kit.labels import label_name
+from kit.labels import ABNORMAL, OPACITY, label_name
 
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 
@@ -34,6 +34,7 @@ Count = Annotated[int, Field(ge=0)]
 AtLeastOne = Annotated[int, Field(ge=1)]
 Positive = Annotated[float, Field(gt=0)]
 Amount = Annotated[float, Field(ge=0)]
+Labels = Annotated[list[str], BeforeValidator(_label_list)]
 Widths = Annotated[tuple[AtLeastOne, ...], BeforeValidator(_listed)]
 
 
@@ -59,6 +60,8 @@ class FitSettings(BaseModel):
         "shrink",
         "normal_ratio",
         "trim_margins",
+        "compression",
+        "further_targets",
     }
 
     seed: Count = 0
@@ -108,7 +111,7 @@ class FitSettings(BaseModel):
 class RunSettings(FitSettings):
     """What every system has."""
 
-    labels: Annotated[list[str], BeforeValidator(_label_list)] = []
+    labels: Labels = []
     uncertain: Uncertain = "mask"
     val_share: Annotated[float, Field(gt=0, lt=0.5)] = 0.15
     test_share: Annotated[float, Field(ge=0, lt=0.5)] = 0.2
@@ -136,6 +139,7 @@ class Settings(RunSettings):
     flip: bool = True
     elastic: Share = 0.0
     shrink: Share = 0.0
+    compression: Share = 0.0
 
     backbone: str
     weights: str = ""
@@ -160,6 +164,18 @@ class FindingSettings(Settings):
     pooling_sharpness: Amount = 0.0
     box_weight: Amount = 0.0
     normal_ratio: Annotated[Positive | None, OrNone] = None
+    further_targets: Labels = []
+
+
+# For NIH's films under RSNA's classes: most are normal, and some exist only small.
+MIXED_POOL: dict[str, Any] = {
+    "trim_margins": True,
+    "cached_views": 0,
+    "compression": 0.5,
+    "normal_ratio": 0.6,
+    "further_targets": [ABNORMAL, OPACITY],
+    "prevalence": "table",
+}
 
 
 class PairedSettings(RunSettings):

@@ -11,9 +11,7 @@ from kit.datasets.layouts.nih import film_name, read_regions
 from kit.datasets.matching import find_named
 from kit.datasets.studies import Box, Studies
 from kit.datasets.tables import cell_error, read_table, require_columns
-from kit.labels import ABNORMAL, FINDINGS, NORMAL, label_name
-
-OPACITY = "lung_opacity"
+from kit.labels import ABNORMAL, FINDINGS, NORMAL, OPACITY, label_name
 
 _CLASSES = (NORMAL, OPACITY, "no_lung_opacity_not_normal")
 _WORDS_FOR_OPACITY = ["infiltration", "consolidation"]

@@ -3,6 +3,7 @@
 from typing import Any
 
 from kit.training.augment import MILD_AUGMENTATION
+from kit.training.settings import MIXED_POOL
 
 _FAST: dict[str, Any] = {
     "backbone": "densenet121",
@@ -39,17 +40,7 @@ PRESETS = {
         "dropout": 0.1,
         "prevalence": "table",
     },
-    "shipped": _FAST
-    | _STRONG_AUGMENTATION
-    | {
-        "cached_views": 5,
-        "epochs": 8,
-        "average_epochs": 3,
-        "learning_rate": 1e-4,
-        "teacher_weight": 0.9,
-        "box_weight": 0.3,
-        "prevalence": "table",
-    },
+    "shipped": _FAST | MIXED_POOL | {"shrink": 0.43, "epochs": 7, "dropout": 0.1},
     "import": {"backbone": "densenet121", "epochs": 0, "learning_rate": 1e-4},
     "tiny": {
         "backbone": "tiny_densenet",

@@ -247,8 +247,12 @@ class FusionRun(PairedRun[FusionSettings]):
                 "sigmoid",
                 held_out_batch_size=settings.batch_size,
             )
-        sampler = sample_normals(y_true, training, settings.normal_ratio)
-        objective = Objective(losses, lambda row, _: {LOGITS: y_true[row]}, sampler)
+        objective = Objective(
+            losses,
+            lambda row, _: {LOGITS: y_true[row]},
+            sample_normals(pairs.studies, settings.normal_ratio),
+            skips_normals=bool(settings.normal_ratio),
+        )
         if name != "image":
             objective = replace(objective, auxiliary=lambda ids: report_batch(ids)[0])
         return Pipeline(pairs.studies, pairs.films, objective, settings).stage(name, network)

@@ -4,6 +4,7 @@ from typing import Annotated, Any, Literal
 
 from kit.training.augment import MILD_AUGMENTATION, NO_AUGMENTATION
 from kit.training.settings import (
+    MIXED_POOL,
     AtLeastOne,
     Count,
     FindingSettings,
@@ -55,12 +56,15 @@ PRESETS = {
         "keep": "val_auroc",
     },
     "shipped": _FAST
+    | MIXED_POOL
     | {
-        "trained_blocks": 5,
-        "cached_views": 3,
+        "size": 196,
+        "stride": 14,
+        "shrink": 0.35,
+        "trained_blocks": 8,
         "epochs": 5,
-        "average_epochs": 2,
-        "prevalence": "table",
+        "batch_size": 16,
+        "learning_rate": 6e-5,
     },
     "ablation": {
         "backbone": "dinov2_s",
