@@ -26,12 +26,13 @@ class Fault:
     probability: float
     advice: str  # Empty for a fault of posture on a bedside film.
     heat_map: HeatMap
+    repeat: bool = False  # It limits the reading, and calls for another film.
 
 
 @dataclass(frozen=True)
 class Check:
     reading: Reading
-    faults: list[Fault]  # Those that are reported: validated, and above their threshold.
+    faults: list[Fault]  # Validated and above their threshold; those that call for a repeat first.
 
     @property
     def scores(self) -> dict[str, float]:
@@ -59,9 +60,15 @@ class QualityChecker(Classifier):
         faults = []
         for name in reading.findings:
             known = self._knowledge[name]
-            advice = "" if bedside and known["posture"] else known["advice"]
+            is_excused = bedside and known["posture"]
+            advice = "" if is_excused else known["advice"]
+            repeat = known.get("repeat", name.endswith("_cut_off")) and not is_excused
             probability = float(reading.probabilities[self.labels.index(name)])
-            faults.append(Fault(name, probability, advice, reading.heat_map(name)))
+            faults.append(Fault(name, probability, advice, reading.heat_map(name), repeat))
+        # An older bundle does not say what calls for a repeat, and keeps the order of its labels.
+        faults.sort(
+            key=lambda fault: not (fault.repeat and "repeat" in self._knowledge[fault.name])
+        )
         return Check(reading, faults)
 
     def predict(self, film: Film, given: Input) -> tuple[Reading, Cells]:

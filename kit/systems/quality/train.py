@@ -106,7 +106,7 @@ class QualityRun(ClassifierRun[QualitySettings]):
         """Adds the advice. The extractor's settings stay only if it gave any labels."""
         contents = super().export()
         faults = {
-            label: self.knowledge.faults[label].model_dump(include={"advice", "posture"})
+            label: self.knowledge.faults[label].model_dump(include={"advice", "posture", "repeat"})
             for label in self.labels
         }
         unused = () if _rows(self.originals, REPORTS).any() else TripletSettings.model_fields

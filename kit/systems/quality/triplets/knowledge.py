@@ -55,6 +55,7 @@ class Fault(Topic):
     opposite: tuple[Text, Text, Text]
     advice: Text
     posture: bool = False  # A bedside AP film gets no such advice.
+    repeat: bool = False  # It limits the reading. Any other fault is a note for next time.
 
     @validator(mode="after")
     def _can_be_told(self) -> Self:
