@@ -12,18 +12,25 @@ import typer
 from kit import cli, outputs
 from kit.datasets.accession import join_export
 from kit.datasets.loading import load_for_model, log_excluded
+from kit.datasets.relabel import abnormal_truth
 from kit.datasets.scan import count_unreadable
 from kit.datasets.splits import stop_on_leaks
 from kit.datasets.studies import Studies
 from kit.errors import KitError
 from kit.files import PathLike, as_paths
-from kit.scoring.calibration import fit_operating_points, patient_thresholds, stated_prevalence
+from kit.scoring.calibration import (
+    fit_abnormality,
+    fit_operating_points,
+    patient_thresholds,
+    stated_prevalence,
+)
 from kit.scoring.evaluation import evaluate_studies
 from kit.scoring.results import Scored, frontal_in, record_in_bundle, score, seen_films
 from kit.serving.bundle import MANIFEST_FILE, PATIENT_GRAPH, Bundle, write_bundle
 from kit.serving.classifier import PATIENT_THRESHOLDS, Classifier
 from kit.serving.gate import without_laterals
-from kit.serving.manifest import Calibration, Manifest
+from kit.serving.manifest import AS_SHIPPED, Calibration, Manifest
+from kit.serving.predictor import Reading
 from kit.serving.seen import seen_files
 from kit.systems import find_evaluator
 
@@ -76,8 +83,8 @@ def calibrate(
         raise KitError("all of the data is in the test split, which is never calibrated on")
     scored = score(classifier, without_laterals(studies.select(chosen)))
     log_excluded(scored.left_out)
-    site, logits = _not_trained_on(classifier.bundle, scored)
-    manifest = _refit(classifier.bundle, site, logits, studies, prevalence, goals)
+    site, readings = _not_trained_on(classifier.bundle, scored)
+    manifest = _refit(classifier, site, readings, studies, prevalence, goals)
     record = seen_files((), site.table["film_hash"], [classifier.bundle])
     bundle = write_bundle(out, manifest, classifier.bundle.files() | record)
     testing = studies.select(~chosen)
@@ -89,8 +96,8 @@ def calibrate(
     return Recalibrated(bundle, count_unreadable(scored.left_out))
 
 
-def _not_trained_on(bundle: Bundle, scored: Scored) -> tuple[Studies, np.ndarray]:
-    """The films that may set thresholds, and their logits. On the others the model is too sure."""
+def _not_trained_on(bundle: Bundle, scored: Scored) -> tuple[Studies, list[Reading]]:
+    """The films that may set thresholds. On the others the model is too sure."""
     seen, patients = seen_films(bundle, scored.studies), scored.studies.patients()
     kept = ~np.isin(patients, patients[seen.trained])
     if not kept.any():
@@ -102,18 +109,19 @@ def _not_trained_on(bundle: Bundle, scored: Scored) -> tuple[Studies, np.ndarray
         log_excluded({"the model was trained on the film or its patient": int((~kept).sum())})
     if not seen.certain:
         log.warning("Which films the model was trained on is unknown; calibrate on none of them.")
-    return scored.studies.select(kept), np.array([r.logits for r in scored.readings])[kept]
+    return scored.studies.select(kept), list(compress(scored.readings, kept))
 
 
 def _refit(
-    bundle: Bundle,
+    classifier: Classifier,
     site: Studies,
-    logits: np.ndarray,
+    readings: Sequence[Reading],
     listed: Studies,
     prevalence: str,
     goals: tuple[float, float],
 ) -> Manifest:
-    old = bundle.manifest
+    bundle, old = classifier.bundle, classifier.manifest
+    logits = np.array([reading.logits for reading in readings])
     judged = ((site.targets == 1).any() & (site.targets == 0).any()).to_numpy()
     if not judged.any():
         raise KitError(
@@ -144,7 +152,16 @@ def _refit(
         sensitivity=goals[1],
         not_refitted=kept,
     )
-    changes = {"operating_points": points, "calibration": calibration, "details": details}
+    details = {name: value for name, value in details.items() if name not in AS_SHIPPED}
+    changes: dict[str, object] = {
+        "operating_points": points,
+        "calibration": calibration,
+        "details": details,
+    }
+    if old.abnormality:
+        evidence = np.array(list(map(classifier.abnormality_logit, readings)))
+        truth = abnormal_truth(site, or_any_label=not kept).to_numpy()
+        changes["abnormality"] = fit_abnormality(evidence, truth) or old.abnormality
     return old.model_copy(update=changes | {"evaluations": []})  # Those were of the old thresholds.
 
 

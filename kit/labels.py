@@ -12,11 +12,21 @@ FINDINGS = (
     "pneumothorax", "consolidation", "edema", "emphysema", "fibrosis", "pleural_thickening",
     "hernia",
 )  # fmt: skip
+# The others are too rare in NIH's films for a score to mean much.
+COMMON_FINDINGS = tuple(n for n in FINDINGS if n not in ("emphysema", "fibrosis", "hernia"))
 EIGHT_CLASSES = (
     "effusion", "pneumonia", "pneumothorax", "tuberculosis", "covid19", "effusion_pneumonia",
     "pneumothorax_effusion", NORMAL,
 )  # fmt: skip
 
+_URGENCY = {
+    "pneumothorax": 5,
+    "edema": 3,
+    "pneumonia": 3,
+    "consolidation": 3,
+    "mass": 3,
+    "effusion": 2,
+}
 _SYNONYMS = {
     "covid": "covid19",
     "covid_19": "covid19",
@@ -39,6 +49,11 @@ def label_name(text: str) -> str:
     """`Pleural Effusion` → `effusion`; `COVID-19` → `covid19`."""
     name = snake_case(text)
     return _SYNONYMS.get(name, name)
+
+
+def urgency(label: str) -> int:
+    """How much sooner a finding needs a radiologist's eye, from 1 to 5. The order is our own."""
+    return _URGENCY.get(label, 1)
 
 
 def in_usual_order(labels: set[str], usual: tuple[str, ...]) -> list[str]:

@@ -77,7 +77,7 @@ _JSON_KEYS = {
 }
 # Whole header rows: a table with a column more is the user's.
 _PREDICTED = (
-    r"p_[^,]+|findings|cautions|ctr|advice|view|device|report"
+    r"p_[^,]+|findings|possible|abnormality|cautions|ctr|advice|view|device|report"
     r"|indeterminate|not_assessed|disagreements|disagreement_(sentences|strength)"
 )
 _HEADERS = {

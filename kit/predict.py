@@ -45,7 +45,7 @@ def predict(
         names = predictions.columns(predictor)
         table = pd.DataFrame(list(entries), columns=names)
     table.attrs["not_validated"] = predictor.not_validated
-    numbers = [name for name in names if re.fullmatch("p_.+|.+_strength|ctr", name)]
+    numbers = [name for name in names if re.fullmatch("p_.+|.+_strength|ctr|abnormality", name)]
     texts = {name: "" for name in names if name not in numbers}
     return table.astype(dict.fromkeys(numbers, float) | dict.fromkeys(texts, object)).fillna(texts)
 

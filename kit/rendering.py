@@ -21,6 +21,15 @@ _PATIENT_ROWS = {
     "gain_from_sex_view_age": "Gain from sex, view and age",
     "gain_from_history": "Gain from history",
 }
+AGREEMENT_ROWS = {
+    "statements_agreed": "Flat statements that the labels agree with",
+    "statements_a_film": "Flat statements a film",
+    "possible_agreed": "Possible findings that they agree with",
+    "denials_contradicted": "Denials that they contradict",
+    "pneumothorax_raised": "Pneumothoraces stated or raised as possible",
+    "findings_with_nothing_raised": "Films with one of the 11 findings whose draft raises nothing",
+    "normal_with_nothing_raised": "Normal films whose draft raises nothing",
+}
 
 
 def render(*templates: str, **values: object) -> str:
@@ -65,4 +74,5 @@ def _environment() -> Environment:
     )
     environment.filters |= {"interval": with_interval, "shown": display_name, "score": score_name}
     environment.globals |= {"not_a_device": NOT_A_DEVICE, "patient_rows": _PATIENT_ROWS}
+    environment.globals["agreement_rows"] = AGREEMENT_ROWS
     return environment

@@ -1,6 +1,6 @@
-"""Fit the chest gate and put it into `saved_models/chexnet`.
+"""Fit a gate to a chexnet's feature map, and add it to that bundle.
 
-python tools/fit_gate.py --data FRONTAL_FILMS --laterals FOLDER
+python tools/fit_gate.py RUN --data FRONTAL_FILMS --body-parts TABLE
 """
 
 from pathlib import Path
@@ -8,23 +8,30 @@ from typing import Annotated
 
 import cv2
 import numpy as np
+import pandas as pd
 import safetensors.numpy
 import typer
 from sklearn.linear_model import LogisticRegression
 
 from kit import cli
 from kit.datasets.loading import load_studies
-from kit.imaging.discovery import find_files, is_document
+from kit.datasets.studies import Studies
 from kit.imaging.film import Film
 from kit.imaging.preprocess import resize
 from kit.imaging.reader import read_film
 from kit.parallel import ordered_map, progress
 from kit.serving.bundle import write_bundle
 from kit.serving.classifier import Classifier
-from kit.serving.gate import GATE_FILE, GATE_MODEL, KINDS, describe, judge
+from kit.serving.gate import GATE_FILE, KINDS, describe, judge
 
 _SIDE, _DIRECTIONS = 256, 128
-_MARGIN = 0.3  # Below the least doubtful lateral.
+_FRONTAL = "frontal_chest"
+_REFUSED, _PASSED = (
+    0.015,
+    0.005,
+)  # Of frontal chests, and of the others: the threshold lies between.
+_MIRRORED = "mirrored"  # It is upright too.
+_FALSE_MIRRORS = 0.005
 
 
 def _tilted(film: np.ndarray, degrees: float) -> np.ndarray:
@@ -50,7 +57,7 @@ def _like_a_lateral(film: np.ndarray, random: np.random.Generator) -> np.ndarray
 
 
 def _examples(film: np.ndarray, number: int) -> list[tuple[str, np.ndarray]]:
-    """The film, and in turn a badly taken one or a near miss."""
+    """The film, and in turn a badly taken one, a near miss or its mirror image."""
     random, square = np.random.default_rng(number), resize(film, _SIDE, _SIDE)
     others = (
         ("upright", _badly_taken(square, random)),
@@ -58,32 +65,41 @@ def _examples(film: np.ndarray, number: int) -> list[tuple[str, np.ndarray]]:
         ("lateral", _like_a_lateral(square, random)),
         ("upright", _badly_taken(square, random)),
         ("negative", 255 - film),
+        (_MIRRORED, film[:, ::-1]),
+        (_MIRRORED, film[:, ::-1]),
     )
     return [("upright", film), others[number % len(others)]]
 
 
 def fit_gate(
+    model: cli.Model,
     data: cli.Data,
-    laterals: Annotated[Path, typer.Option(help="Real laterals. They only set the threshold.")],
+    body_parts: Annotated[
+        Path, typer.Option(help=f"Films labelled {_FRONTAL} or otherwise. They set the threshold.")
+    ],
 ) -> None:
-    encoder, studies = Classifier(GATE_MODEL), load_studies(data).usable()
+    encoder, studies = Classifier(model), load_studies(data).usable()
 
     def described(pixels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         grid = encoder.read(Film(np.ascontiguousarray(pixels))).feature_map
         assert grid is not None
         return describe(grid)
 
-    def examples(item: tuple[int, str]) -> list[tuple[int, np.ndarray, np.ndarray]]:
+    def examples(item: tuple[int, str]) -> list[tuple[str, np.ndarray, np.ndarray]]:
         made = _examples(read_film(item[1]).pixels, item[0])
-        return [(KINDS.index(kind), *described(pixels)) for kind, pixels in made]
+        return [(kind, *described(pixels)) for kind, pixels in made]
 
     paths = studies.in_split("train").table["path"].drop_duplicates()
     each = progress(ordered_map(examples, enumerate(paths)), "Encoding", len(paths))
-    kinds, whole, ninths = map(np.array, zip(*(e for made in each for e in made), strict=True))
+    names, whole, ninths = map(np.array, zip(*(e for made in each for e in made), strict=True))
+    kinds = np.array([0 if name == _MIRRORED else KINDS.index(name) for name in names])
     upright = whole[kinds == 0]
     variances, directions = np.linalg.eigh(np.cov(upright.T))
     linear = LogisticRegression(C=0.01, max_iter=300).fit(ninths, kinds)
+    mirror = LogisticRegression(C=0.01, max_iter=300)
+    mirror.fit(ninths[kinds == 0], names[kinds == 0] == _MIRRORED)
     fitted = {
+        "mirror_weights": mirror.coef_[0],
         "mean": upright.mean(axis=0),
         "directions": directions.T[-_DIRECTIONS:],
         "variances": np.r_[variances[-_DIRECTIONS:], variances[:-_DIRECTIONS].mean()],
@@ -91,14 +107,22 @@ def fit_gate(
         "kind_biases": linear.intercept_,
     }
 
-    def doubts(files: list[str]) -> np.ndarray:
-        return np.array([judge(fitted, *described(read_film(f).pixels))[0] for f in files])
+    def scores(films: Studies) -> np.ndarray:
+        """The gate's, and the mirror's."""
+        each = ordered_map(lambda path: described(read_film(path).pixels), films.table["path"])
+        return np.array([(judge(fitted, *e)[0], fitted["mirror_weights"] @ e[1]) for e in each]).T
 
-    side_on = doubts([file for file in find_files(laterals) if not is_document(file)])
-    frontal = doubts(studies.in_split("val").table["path"].drop_duplicates().tolist())
-    fitted["threshold"] = np.array([side_on.min() - _MARGIN])
-    print("Least doubtful laterals:", np.sort(side_on)[:4].round(1))
-    print(f"Most doubtful of {len(frontal)} val films:", np.sort(frontal)[-6:].round(1))
+    parts = load_studies(body_parts).usable().in_split("val")
+    (doubts, leans), is_frontal = scores(parts), parts.targets[_FRONTAL].to_numpy() == 1
+    ends = np.quantile(doubts[is_frontal], 1 - _REFUSED), np.quantile(doubts[~is_frontal], _PASSED)
+    fitted["threshold"] = np.array([np.mean(ends)])
+    own_doubts, own_leans = scores(studies.in_split("val"))
+    fitted["mirror_threshold"] = np.quantile(own_leans, [1 - _FALSE_MIRRORS])
+    is_read = pd.Series(doubts <= fitted["threshold"], parts.targets.idxmax(axis=1))
+    print(f"Read, of val's body parts:\n{is_read.groupby(level=0).agg(['sum', 'size'])}")
+    print(f"Of the data's val: {np.mean(own_doubts <= fitted['threshold']):.1%}")
+    seem_mirrored = np.mean(leans[is_frontal] > fitted["mirror_threshold"])
+    print(f"Frontal chests taken for mirrored: {seem_mirrored:.1%}")
     tensors = {name: np.ascontiguousarray(array, np.float32) for name, array in fitted.items()}
     details = encoder.manifest.details | {"gate_sources": studies.sources}
     write_bundle(

@@ -5,8 +5,9 @@ import streamlit as st
 from kit.datasets.patient import Patient
 from kit.imaging.film import Film
 from kit.labels import NORMAL, display_name
+from kit.serving.findings import list_findings
 from kit.serving.study import strongest_of
-from kit.serving.study_reading import StudyReading, list_findings
+from kit.serving.study_reading import StudyReading
 from parts import loaded, visit
 from parts.markup import notice, show
 

@@ -4,9 +4,9 @@ from dataclasses import replace
 
 import streamlit as st
 
+from kit.serving.findings import list_findings
 from kit.serving.study_output import study_page
 from kit.serving.study_reader import StudyReader
-from kit.serving.study_reading import list_findings
 from parts.markup import show
 from parts.visit import Study
 

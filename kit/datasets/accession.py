@@ -19,7 +19,7 @@ import pandas as pd
 
 from kit.datasets import cells
 from kit.datasets.archives import is_archive, unpack
-from kit.datasets.identity import clean_ids, read_headers, spelled_id
+from kit.datasets.identity import SPREADSHEET_DIGITS, clean_ids, read_headers, spelled_id
 from kit.datasets.layouts import own_table
 from kit.datasets.report_labels import LABELS_FROM_REPORTS
 from kit.datasets.scan import components
@@ -69,7 +69,7 @@ _SENTENCE = r"^[^|]*(?:\w \w+,? \w|[a-z]\.)[^|]*$"
 _IS_DRAFT = r"prelim|draft|provisional|unsigned|unverified|^p$"
 _IS_ADDENDUM = r"addend|amend|correct"
 _ROUNDED = re.compile(r"[1-9]([.,]\d+)?e\+?\d\d?|[1-9]\d{15,63}")
-_SPREADSHEET_DIGITS, _LONGEST_ID, _NAMED_ROWS = 15, 64, 5
+_LONGEST_ID, _NAMED_ROWS = 64, 5
 
 
 _Cell = tuple[str, bool, bool]  # An id; whether it is rounded; whether its column has kept zeros.
@@ -221,9 +221,9 @@ class _Ids:
             return frozenset(self.studies.get(cell, ()))
         number, margin = Decimal(cell.replace(",", ".")), 0
         if is_rounded:  # It is shown rounded, but cut off after the digits that a sheet holds.
-            digits = min(len(number.as_tuple().digits), _SPREADSHEET_DIGITS)
+            digits = min(len(number.as_tuple().digits), SPREADSHEET_DIGITS)
             margin = 10 ** max(0, number.adjusted() + 1 - digits)
-            margin = margin - 1 if digits == _SPREADSHEET_DIGITS else margin // 2
+            margin = margin - 1 if digits == SPREADSHEET_DIGITS else margin // 2
         first = bisect_left(self._numbers, int(number) - margin, key=int)
         last = bisect_right(self._numbers, int(number) + margin, key=int)
         return frozenset().union(*(self.studies[known] for known in self._numbers[first:last]))

@@ -33,7 +33,7 @@ _NO_ID = re.compile(
     r"|patient( ?id)?|x+|9{6,}"
 )
 _SCIENTIFIC = re.compile(r"\d(?:[.,](\d+)e\+?|e\+)(\d{1,3})", re.IGNORECASE)
-_SPREADSHEET_DIGITS = 15
+SPREADSHEET_DIGITS = 15
 _SPLIT_FOLDER = re.compile(r"(train(ing)?|val(id(ation)?)?|dev|test(ing)?)(\..*)?", re.IGNORECASE)
 _PICTURES = (".png", ".jpg", ".jpeg", ".bmp", ".tif", ".tiff")
 _PICTURES_TRIED = 200
@@ -47,8 +47,8 @@ def clean_ids(cells: Sequence[str], name: str = "") -> list[str]:
     ids = {cell: spelled_id(cell) for cell in set(cells)}
     numbers = {text for text in ids.values() if text.isascii() and text.isdigit()}
     lost = {text for text in ids.values() if _SCIENTIFIC.fullmatch(text)}
-    long = {text for text in numbers if len(text) > _SPREADSHEET_DIGITS}
-    if not any(text[_SPREADSHEET_DIGITS:].strip("0") for text in long):
+    long = {text for text in numbers if len(text) > SPREADSHEET_DIGITS}
+    if not any(text[SPREADSHEET_DIGITS:].strip("0") for text in long):
         lost |= long
     if lost and name:
         log.warning(

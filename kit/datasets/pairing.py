@@ -37,6 +37,10 @@ _ALL_WELL = re.compile(
 )
 
 
+class NoReports(KitError):
+    """Labelled films that have none."""
+
+
 class ReportPool:
     """The reports of one split. `part` picks what a model sees of each, such as one section."""
 
@@ -173,7 +177,7 @@ def load_pairs(
         return studies
     studies = with_report_files(studies)
     if (studies.table["report"] == "").all():
-        raise KitError(
+        raise NoReports(
             "the data has no reports. Give a table with a 'report' column, or add --reports to "
             "pair each film with a report that has the same findings"
         )

@@ -7,11 +7,12 @@ import numpy as np
 import pandas as pd
 
 from kit.datasets.studies import Studies
-from kit.labels import EIGHT_CLASSES, NORMAL
+from kit.labels import ABNORMAL, COMMON_FINDINGS, EIGHT_CLASSES, NORMAL
 
 FITS_NO_CLASS = "fits none of the classes"
 
 _DUAL_CLASSES = {name: set(name.split("_")) for name in EIGHT_CLASSES if "_" in name}
+_SHOWS_ANYTHING = "shows_anything"  # A column that outlives the choice of labels.
 _NOT_DISEASES = ["support_devices", NORMAL]
 
 
@@ -57,4 +58,25 @@ def as_findings(studies: Studies) -> Studies:
             targets = targets.assign(
                 **{f: np.maximum(targets.get(f, 0), both) for f in sorted(findings)}
             )
-    return replace(studies, targets=targets, multiclass=False)
+    if ABNORMAL in targets:
+        anything = targets[ABNORMAL]
+    elif NORMAL in studies.targets:
+        anything = 1 - studies.targets[NORMAL]
+    else:  # The lack of a few findings says little.
+        anything = _any_label(targets).where(targets.notna().sum(axis=1) >= len(COMMON_FINDINGS))
+    marked = studies.assign(**{_SHOWS_ANYTHING: anything})
+    return replace(marked, targets=targets, multiclass=False)
+
+
+def abnormal_truth(studies: Studies, or_any_label: bool = False) -> pd.Series:
+    """Whether each film shows anything: 1, 0, or NaN where the data does not say.
+
+    With `or_any_label`, the labels at hand decide if the data does not have both kinds of film.
+    """
+    truth = studies.table.get(_SHOWS_ANYTHING, pd.Series(np.nan, studies.table.index))
+    return _any_label(studies.targets) if or_any_label and truth.nunique() < 2 else truth
+
+
+def _any_label(targets: pd.DataFrame) -> pd.Series:
+    diseases = targets.drop(columns=_NOT_DISEASES, errors="ignore")
+    return diseases.max(axis=1).where((diseases == 1).any(axis=1) | diseases.notna().all(axis=1))

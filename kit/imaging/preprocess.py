@@ -30,6 +30,10 @@ class Preprocessing(BaseModel):
         """How far a film may be reduced as it is decoded."""
         return max(MODEL_SIDE, self.size)
 
+    def suits(self, other: "Preprocessing") -> bool:
+        """Whether a network that expects `other` can take these images. Few films have margins."""
+        return self.model_copy(update={"trim_margins": other.trim_margins}) == other
+
 
 class Region(NamedTuple):
     """A rectangle, in fractions of the film's width and height."""

@@ -11,7 +11,7 @@ from kit.imaging.film import Film
 from kit.imaging.preprocess import resize
 from kit.integration.encoding import plain_text
 from kit.integration.result import Result, title
-from kit.serving.decisions import ABSENT, INDETERMINATE, NOT_VALIDATED, PRESENT
+from kit.serving.decisions import ABSENT, INDETERMINATE, NOT_VALIDATED, POSSIBLE, PRESENT
 from kit.serving.study_reading import StudyReading
 
 Colour = tuple[int, int, int]
@@ -63,19 +63,23 @@ def _film(study: StudyReading, film: Film) -> np.ndarray:
 
 def _legend(study: StudyReading, result: Result) -> Iterator[tuple[str, Colour]]:
     def called(call: str) -> list[str]:
-        found = (one for one in result.findings if one.call == call)
+        found = (one for one in result.findings if one.grade == call)
         if call in (ABSENT, NOT_VALIDATED):
             return [title(one.label) for one in found]
-        return [f"{title(one.label)} {one.probability:.1%}" for one in found]
+        named = ((", ".join(filter(None, (title(f.label), f.side))), f.probability) for f in found)
+        return [f"{name} {probability:.1%}" for name, probability in named]
 
     yield from ((caution, _AMBER) for caution in result.cautions)
+    if result.abnormality is not None:
+        yield f"Abnormality: {result.abnormality:.2f}", _WHITE
     yield "Called present, with probability:", _WHITE
     yield from ((f"   {text}", _RED) for text in called(PRESENT))
     if not called(PRESENT):
         yield "   None of the assessed findings", _GREY
-    if called(INDETERMINATE):
-        yield "Indeterminate:", _WHITE
-        yield from ((f"   {text}", _GREY) for text in called(INDETERMINATE))
+    for call, colour in ((POSSIBLE, _AMBER), (INDETERMINATE, _GREY)):
+        if called(call):
+            yield f"{call.capitalize()}:", _WHITE
+            yield from ((f"   {text}", colour) for text in called(call))
     for heading, call in (("Called absent", ABSENT), ("Not assessed", NOT_VALIDATED)):
         if called(call):
             yield f"{heading}: {', '.join(called(call))}.", _GREY

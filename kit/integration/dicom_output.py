@@ -23,6 +23,7 @@ from kit.integration.capture import draw_capture
 from kit.integration.encoding import Elements, encode, uid_of
 from kit.integration.measurement_report import SCHEME, content_tree
 from kit.integration.result import NO_FILM, Result
+from kit.serving.manifest import ENSEMBLE
 from kit.serving.predictor import OK
 from kit.serving.study_reader import StudyReader
 from kit.serving.study_reading import StudyReading
@@ -66,8 +67,8 @@ class DicomWriter:
 
     def __init__(self, reader: StudyReader) -> None:
         self.models = fingerprint(__version__, reader.identity())
-        manifests = {name: bundle.manifest for name, bundle in reader.bundles.items()}
-        manifests["chexnet"] = reader.classifier.manifest
+        manifests = {reader.classifier.manifest.system: reader.classifier.manifest}
+        manifests |= {name: b.manifest for name, b in reader.bundles.items() if name != ENSEMBLE}
         manifests |= {name: model.manifest for name, model in reader.additional_models.items()}
         self._versions = {
             name: f"{__version__}+{fingerprint(m.checksums, m.operating_points)[:8]}"

@@ -11,8 +11,8 @@ from kit import NAME, NOT_A_DEVICE, __version__
 from kit.files import fingerprint
 from kit.integration.encoding import Elements, encode, plain_text, uid_of
 from kit.integration.result import Result, title
-from kit.serving.decisions import ABSENT, INDETERMINATE, NOT_VALIDATED, PRESENT
-from kit.serving.study_reading import Finding
+from kit.serving.decisions import ABSENT, INDETERMINATE, NOT_VALIDATED, POSSIBLE, PRESENT
+from kit.serving.findings import Finding
 
 SCHEME = "99CXRKIT"  # Private (PS3.3 8.2), for what DICOM's own tables have no code for.
 
@@ -30,11 +30,13 @@ _FINDINGS = {
 }
 _CALLS = {
     PRESENT: _SCT.Present,
+    POSSIBLE: Code("possible", SCHEME, "Possible"),
     ABSENT: _SCT.Absent,
     INDETERMINATE: _SCT.Undetermined,
     NOT_VALIDATED: Code("not_validated", SCHEME, "Not validated, so never called"),
 }
 _RATIO = Code("ctr", SCHEME, "Cardiothoracic ratio")
+_ABNORMALITY = Code("abnormality", SCHEME, "Probability of any abnormality")
 _DRAFT = Code("draft", SCHEME, "Draft report")
 _EVALUATIONS = Code("C0034375", "UMLS", "Qualitative Evaluations")
 _ENGLISH = Code("en", "RFC5646", "English")
@@ -48,8 +50,8 @@ def content_tree(
     shown_on: Mapping[str, Elements],
     series_uid: str,
 ) -> Elements:
-    """`versions` are the models', by name. `images` are references to the study's films, and
-    `shown_on` has that of the film from which a finding is taken.
+    """`versions` are the models', by name, that of the findings first. `images` are references to
+    the study's films, and `shown_on` has that of the film from which a finding is taken.
     """
 
     def group(name: str, *items: bytes) -> bytes:  # TID 1501
@@ -67,14 +69,17 @@ def content_tree(
 
     def finding(found: Finding, model: str, name: str, image: Elements | None) -> bytes:
         code = _FINDINGS.get(found.label) or _private(found.label)
-        # A viewer that lists only this row must not list what is absent.
-        items = [_code(_DCM.Finding, code)] if found.call == PRESENT else []
+        # A viewer that lists only this row must list nothing that is absent or in doubt.
+        items = [_code(_DCM.Finding, code)] if found.grade == PRESENT else []
         items.append(number(_PROBABILITY, found.probability, model))
         items += [_image(image, _DCM.SourceOfMeasurement)] if image else []
-        items += [_code(code, _CALLS[found.call])] if found.call else []
+        items += [_code(code, _CALLS[found.grade])] if found.grade else []
         return group(name, *items)
 
-    groups = [finding(f, "chexnet", f.label, shown_on.get(f.label)) for f in result.findings]
+    main = next(iter(versions))
+    groups = [finding(f, main, f.label, shown_on.get(f.label)) for f in result.findings]
+    if result.abnormality is not None:
+        groups.append(group("abnormality", number(_ABNORMALITY, result.abnormality, main)))
     if result.ctr is not None:
         groups.append(group("ctr", number(_RATIO, result.ctr, "anatomy", codes.UCUM.Ratio)))
     for model, findings in result.additional_models.items():

@@ -4,9 +4,10 @@ from pydantic import BaseModel, ConfigDict
 
 from kit.imaging.film import OWN_RESULT
 from kit.labels import NORMAL, display_name
+from kit.serving.findings import Finding, strongest_findings
 from kit.serving.predictor import SKIPPED
-from kit.serving.report import fixed_draft
-from kit.serving.study_reading import Finding, StudyReading, strongest_findings
+from kit.serving.report import Facts, fixed_draft
+from kit.serving.study_reading import StudyReading
 
 NO_FILM = SKIPPED + OWN_RESULT
 _UPDATED = "This updates an earlier result. The earlier films' pictures are in its capture."
@@ -17,6 +18,7 @@ class Result(BaseModel):
 
     findings: list[Finding] = []  # Empty if no frontal film was read.
     additional_models: dict[str, list[Finding]] = {}
+    abnormality: float | None = None
     ctr: float | None = None
     ctr_cautions: list[str] = []  # They go with the ratio, or with its absence.
     draft: str = ""
@@ -33,6 +35,7 @@ class Result(BaseModel):
         return cls(
             findings=study.findings,
             additional_models=study.additional_models,
+            abnormality=study.abnormality,
             ctr=study.anatomy.ratio if study.anatomy else None,
             ctr_cautions=ctr_cautions,
             draft=study.draft.text,
@@ -59,9 +62,10 @@ class Result(BaseModel):
                 name: strongest_findings([part.additional_models[name] for part in parts])
                 for name in parts[0].additional_models
             },
+            abnormality=max(filter(None, (part.abnormality for part in parts)), default=None),
             ctr=measured.ctr,
             ctr_cautions=measured.ctr_cautions,
-            draft=drafts[0] if drafts else fixed_draft(_calls(findings)).text,
+            draft=drafts[0] if drafts else fixed_draft(Facts(findings)).text,
             faults=earlier.faults | self.faults,
             cautions=list(dict.fromkeys(cautions)),
         )
@@ -72,5 +76,5 @@ def title(label: str) -> str:
     return name[:1].upper() + name[1:]
 
 
-def _calls(findings: list[Finding]) -> dict[str, str]:
-    return {found.label: found.call for found in findings}
+def _calls(findings: list[Finding]) -> dict[str, tuple[str, str]]:
+    return {found.label: (found.grade, found.side) for found in findings}

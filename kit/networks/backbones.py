@@ -9,7 +9,7 @@ import keras
 from keras import layers, ops
 
 from kit.errors import KitError
-from kit.networks import comparison, densenet, hub, seresnext, vit
+from kit.networks import comparison, densenet, hub, resnet, seresnext, vit
 from kit.networks.layers import IMAGENET_MEAN, IMAGENET_STD, GreyToRgb, PatchDropout, Tensor
 
 _imagenet_rgb = partial(GreyToRgb, IMAGENET_MEAN, IMAGENET_STD)
@@ -105,6 +105,14 @@ def _load_densenet(model: keras.Model, folder: Path) -> None:
     densenet.load_tensors(model, hub.read_tensors(folder))
 
 
+def _resnet(image: Tensor, _: EncoderOptions) -> Encoder:
+    return _pooled(image, resnet.build(_imagenet_rgb()(image)))
+
+
+def _load_resnet(model: keras.Model, folder: Path) -> None:
+    resnet.load_tensors(model, hub.read_tensors(folder))
+
+
 def _seresnext(image: Tensor, _: EncoderOptions) -> Encoder:
     return _pooled(image, seresnext.build(_imagenet_rgb()(image), seresnext.SeResNextSpec()))
 
@@ -164,6 +172,7 @@ BACKBONES = {
     "densenet121_bn": _comparison_backbone("densenet121_bn", "timm/densenet121.tv_in1k"),
     "tiny_densenet": Backbone(partial(_densenet, (2, 2), 12), _load_densenet),
     "seresnext101": Backbone(_seresnext, _load_seresnext, "timm/seresnext101_32x4d.gluon_in1k"),
+    "resnet18": Backbone(_resnet, _load_resnet, "timm/resnet18.tv_in1k"),
     "resnet50": _comparison_backbone("resnet50", "timm/resnet50.a1_in1k"),
     "vgg16": _comparison_backbone("vgg16", "timm/vgg16.tv_in1k"),
     "vgg19": _comparison_backbone("vgg19", "timm/vgg19.tv_in1k"),

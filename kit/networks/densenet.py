@@ -51,12 +51,7 @@ def load_tensors(model: keras.Model, tensors: Checkpoint, epsilon: float = TORCH
     """Set the weights from tensors that are named and laid out as in timm and torchvision."""
 
     def affine(name: str, channels: int) -> list[np.ndarray]:
-        gamma, beta, mean, variance = (
-            tensors.read(f"features.{name}.{part}", [channels])
-            for part in ("weight", "bias", "running_mean", "running_var")
-        )
-        scale = gamma / np.sqrt(variance + epsilon)
-        return [scale, beta - mean * scale]
+        return fixed_statistics(tensors, f"features.{name}", channels, epsilon)
 
     for layer in model.layers:
         if isinstance(layer, ChannelAffine):
@@ -69,6 +64,18 @@ def load_tensors(model: keras.Model, tensors: Checkpoint, epsilon: float = TORCH
                 layer.set_weights([kernel * scale, shift])
             else:
                 layer.set_weights([kernel])
+
+
+def fixed_statistics(
+    tensors: Checkpoint, name: str, channels: int, epsilon: float = TORCH_EPSILON
+) -> list[np.ndarray]:
+    """PyTorch's batch normalisation of that name, as a scale and a shift."""
+    gamma, beta, mean, variance = (
+        tensors.read(f"{name}.{part}", [channels])
+        for part in ("weight", "bias", "running_mean", "running_var")
+    )
+    scale = gamma / np.sqrt(variance + epsilon)
+    return [scale, beta - mean * scale]
 
 
 def timm_name(layer: str) -> str | None:

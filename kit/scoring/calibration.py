@@ -1,6 +1,6 @@
 """Fits each label's calibration and thresholds, and decides whether it is validated."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 from itertools import combinations
 from typing import Any
@@ -11,26 +11,39 @@ from scipy.optimize import minimize
 from kit.datasets.patient import NOTHING_KNOWN, Patient
 from kit.datasets.studies import Studies
 from kit.errors import KitError
-from kit.labels import label_name
+from kit.labels import ABNORMAL, label_name
 from kit.scoring.metrics import auroc, bootstrap_weights, estimate
 from kit.serving.bundle import Runner
 from kit.serving.classifier import PATIENT_THRESHOLDS, kind_of_data
 from kit.serving.decisions import OperatingPoint, activate, calibrated
 
 MIN_POSITIVES = 10
+LEAST_SENSITIVITY = 0.2  # On `val`, for a label to be validated.
+STATED_PPV = 0.6  # On `val`, for a call to be stated flatly. Mined labels miss much that is there.
 
+_POWERS = {"equal": 0, "tempered": 0.5}
 # Standard deviations of the priors that keep a small `val` from being overfitted.
 _SHARED_LOG_SCALE_SD, _LABEL_LOG_SCALE_SD, _BIAS_SD = 1.0, 0.2, 5.0
 
 
+# A label's point, its targets and probabilities, and the two goals → its two thresholds.
+Thresholds = Callable[[OperatingPoint, np.ndarray, np.ndarray, float, float], dict[str, float]]
+
+
 def stated_prevalence(setting: str, data: Studies, table: Studies) -> dict[str, float]:
-    """Each label's rate: in `data`, in the whole `table`, or as in `mass=0.05,nodule=0.06`."""
+    """Each label's rate: in `data`, in the whole `table`, or as in `mass=0.05,nodule=0.06`.
+
+    Classes may also be `equal`, or `tempered`: in proportion to the roots of the data's rates.
+    """
     setting = setting.strip().lower()
     rates = dict(
         zip(data.labels, label_rates(table if setting == "table" else data).tolist(), strict=True)
     )
     if setting in ("data", "table"):
         return rates
+    if data.multiclass and setting in _POWERS:
+        raised = np.array(list(rates.values())) ** _POWERS[setting]
+        return dict(zip(rates, (raised / raised.sum()).tolist(), strict=True))
     given = dict(_parse_rate(part, data.labels) for part in setting.split(","))
     if data.multiclass:
         others = sum(rate for label, rate in rates.items() if label not in given)
@@ -47,7 +60,9 @@ def fit_operating_points(
     prevalence: Mapping[str, float],
     specificity: float,
     sensitivity: float,
+    choose: Thresholds | None = None,
 ) -> list[OperatingPoint]:
+    """`choose` sets a label's thresholds, if they are not simply to meet the two goals."""
     targets = val.targets.to_numpy()
     scales, biases = _fit_scaling(logits.astype(float), targets, val.multiclass)
     wanted = np.array([prevalence[label] for label in val.labels])
@@ -59,15 +74,28 @@ def fit_operating_points(
     weights, fitted = bootstrap_weights(val.patients()), []
     probabilities = calibrated(logits, points, val.multiclass)
     for point, known, scores in zip(points, targets.T, probabilities.T, strict=True):
-        cause = _why_not_validated(known, scores, weights, val)
-        changes = {
-            "validated": not cause,
-            "not_validated_because": cause,
-            "val_positives": int(np.nansum(known)),
-            **({} if val.multiclass else thresholds(known, scores, specificity, sensitivity)),
-        }
-        fitted.append(point.model_copy(update=changes))
+        chosen, called = {}, scores == probabilities.max(axis=1)
+        if not val.multiclass and {0, 1} <= set(known):
+            goals = known, scores, specificity, sensitivity
+            chosen = choose(point, *goals) if choose else thresholds(*goals)
+            called = scores > chosen["present_above"]
+            chosen["stated_above"] = _stated_above(known[called], scores[called])
+        cause = _why_not_validated(known, scores, called, weights, val)
+        verdict = {"validated": not cause, "not_validated_because": cause}
+        counted = {"val_positives": int(np.nansum(known))}
+        fitted.append(point.model_copy(update=chosen | verdict | counted))
     return fitted
+
+
+def fit_abnormality(logits: np.ndarray, truth: np.ndarray) -> OperatingPoint | None:
+    """Platt scaling of `abnormality_logit`, at the rate in `truth`, if that has both kinds."""
+    if not {0, 1} <= set(truth):
+        return None
+    (scale,), (bias,) = _fit_scaling(logits[:, None], truth[:, None], multiclass=False)
+    rate, count = float(np.nanmean(truth)), int(np.nansum(truth))
+    return OperatingPoint(
+        label=ABNORMAL, scale=scale, bias=bias, prevalence=rate, val_positives=count
+    )
 
 
 def thresholds(
@@ -146,6 +174,15 @@ def _strictest(
     }
 
 
+def _stated_above(targets: np.ndarray, scores: np.ndarray) -> float:
+    """The lowest probability from one half up, above which enough of these calls are right."""
+    for threshold in np.unique(np.r_[0.5, scores[scores > 0.5]]):
+        above = targets[(scores > threshold) & ~np.isnan(targets)]
+        if len(above) >= MIN_POSITIVES / 2 and above.mean() >= STATED_PPV:
+            return float(threshold)
+    return 1.0
+
+
 def _log_odds(rates: np.ndarray, multiclass: bool) -> np.ndarray:
     return np.log(rates if multiclass else rates / (1 - rates))
 
@@ -185,7 +222,7 @@ def _fit_scaling(
 
 
 def _why_not_validated(
-    targets: np.ndarray, scores: np.ndarray, weights: np.ndarray, val: Studies
+    targets: np.ndarray, scores: np.ndarray, called: np.ndarray, weights: np.ndarray, val: Studies
 ) -> str:
     sources, positives = val.table["source"], int(np.nansum(targets))
     if val.multiclass and positives and not set(sources[targets == 1]) & set(sources[targets == 0]):
@@ -195,4 +232,8 @@ def _why_not_validated(
     low = estimate(auroc(targets, scores, weights))["low"]
     if low is None:
         return "val has no negatives"
-    return "" if low > 0.5 else f"its AUROC interval on val reaches down to {low:.2f}"
+    if low <= 0.5:
+        return f"its AUROC interval on val reaches down to {low:.2f}"
+    if (found := called[targets == 1].mean()) < LEAST_SENSITIVITY:
+        return f"it finds {found:.0%} of val's cases, and {LEAST_SENSITIVITY:.0%} are needed"
+    return ""

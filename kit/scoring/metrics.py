@@ -55,6 +55,15 @@ def curves(y_true: np.ndarray, scores: np.ndarray) -> dict[str, np.ndarray]:
     }
 
 
+def sensitivity_at(
+    y_true: np.ndarray, scores: np.ndarray, specificity: np.ndarray, weights: np.ndarray
+) -> np.ndarray:
+    """The best that a threshold gives with at least that specificity, of which each row has one."""
+    hits, alarms = (n.cumsum(axis=1) for n in _by_falling_score(y_true, scores, weights))
+    allowed = alarms <= (1 - specificity[:, None] + 1e-6) * alarms[:, -1:]
+    return ratio((hits * allowed).max(axis=1), hits[:, -1] * (alarms[:, -1] > 0))
+
+
 def rates(y_true: np.ndarray, called: np.ndarray, weights: np.ndarray) -> dict[str, np.ndarray]:
     """What follows from calling some films positive."""
     hits, misses, alarms, rejections = (

@@ -119,6 +119,24 @@ def label_curves(
     return figure
 
 
+def reader_points(truth: pd.DataFrame, scores: pd.DataFrame, readers: metrics.Metrics) -> Figure:
+    """A panel a label, with the model's ROC curve and a point for each reader."""
+    labels = [label for label in scores if any(label in r["labels"] for r in readers.values())]
+    figure, each = panels(len(labels), height=3, width=3)
+    marks = {}
+    for axes, label in zip(each, labels, strict=True):
+        draw_curves(axes, None, truth[label].to_numpy(), scores[label].to_numpy(), color="0.2")
+        axes.set_title(display_name(label, 0))
+        for (name, reader), colour in zip(readers.items(), cycle(_COLOURS)):
+            if rates := reader["labels"].get(label):
+                x, y = 1 - rates["specificity"]["value"], rates["sensitivity"]["value"]
+                is_judge = reader["set_the_truth"]
+                title = f"Reader {name}" + " (set the truth)" * is_judge
+                (marks[title],) = axes.plot(x, y, "x" if is_judge else "o", color=colour)
+    figure.legend(marks.values(), marks, loc="outside lower center", ncols=3, frameon=False)
+    return figure
+
+
 def roc_curves(
     targets: np.ndarray, models: Mapping[str, np.ndarray], labels: Sequence[str]
 ) -> Figure:

@@ -11,7 +11,7 @@ from kit.imaging.preprocess import Region
 from kit.scoring import metrics
 from kit.scoring.metrics import Estimate, Metrics, estimate, without_bias
 from kit.scoring.results import Scored
-from kit.serving.decisions import ABSENT, INDETERMINATE, PRESENT, OperatingPoint
+from kit.serving.decisions import ABSENT, INDETERMINATE, POSSIBLE, PRESENT, OperatingPoint
 
 COMMON_POSITIVES = 15  # With fewer, a label's AUROC is mostly noise.
 CURVE_POINTS = 32
@@ -65,6 +65,18 @@ def ranking(
     }
 
 
+def abnormality(truth: np.ndarray, scores: np.ndarray, weights: np.ndarray) -> Metrics:
+    return {
+        "positives": int((truth == 1).sum()),
+        "negatives": int((truth == 0).sum()),
+        "auroc": estimate(metrics.auroc(truth, scores, weights)),
+        "calibration_error": estimate(
+            without_bias(metrics.calibration_error(truth, scores, weights))
+        ),
+        "curve": compact_curve(truth, scores),
+    }
+
+
 def compact_curve(targets: np.ndarray, scores: np.ndarray) -> dict[str, list[float]]:
     """Evenly spaced points of the ROC curve, with the precision at each: few enough to store."""
     if not ((targets == 1).any() and (targets == 0).any()):
@@ -102,18 +114,24 @@ def top_class(
 
 
 def at_thresholds(
-    targets: np.ndarray, calls: np.ndarray, points: Sequence[OperatingPoint], weights: np.ndarray
+    targets: np.ndarray, grades: np.ndarray, points: Sequence[OperatingPoint], weights: np.ndarray
 ) -> Metrics:
     """The rates at each label's thresholds, its films counted by call, and the labels' means."""
     by_label, each = {}, []
-    for point, known, said in zip(points, targets.T, calls.T, strict=True):
+    for point, known, graded in zip(points, targets.T, grades.T, strict=True):
         if point.present_above is None or point.absent_below is None:
             continue
+        possible = graded == POSSIBLE
+        said = np.where(possible, PRESENT, graded)
         by_label[point.label] = {
             "present": _at_threshold(point.present_above, known, said == PRESENT, point, weights),
             "absent": _at_threshold(point.absent_below, known, said != ABSENT, point, weights),
             "positives": {call: int(((said == call) & (known == 1)).sum()) for call in _CALLS},
             "negatives": {call: int(((said == call) & (known == 0)).sum()) for call in _CALLS},
+            POSSIBLE: {  # Of those that are called present.
+                "positives": int((known[possible] == 1).sum()),
+                "negatives": int((known[possible] == 0).sum()),
+            },
         }
         # Findings are rare, so accuracy means little without that of never calling one.
         never = metrics.rates(known, np.zeros(len(known), bool), weights)["accuracy"]

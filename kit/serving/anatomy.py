@@ -26,7 +26,7 @@ LIMIT = 0.5  # The usual one, for an adult's upright PA film.
 
 IMPLAUSIBLE = "the outlines of the lungs and the heart are implausible"
 _AP = "An AP film magnifies the heart, so its cardiothoracic ratio is not judged."
-_MIRRORED = "The heart points to the patient's right: the film may be mirrored."
+MIRRORED = "The heart points to the patient's right: the film may be mirrored."
 _ADULT = 18
 _SIDES = ("right", "left")
 
@@ -76,6 +76,19 @@ class Anatomy(Reading):
         return round(self.lines[0].width / self.lines[1].width, 4) if self.lines else None
 
     @property
+    def midline(self) -> float | None:
+        """Between the tops of the lungs, as a fraction of the film's width, if both are found.
+
+        An effusion or a large heart moves their lower parts.
+        """
+        if not is_in_order(self.activation_maps.transpose(2, 0, 1)):
+            return None
+        lungs = self.activation_maps[..., :2]
+        upper = (lungs * np.linspace(1, 0.1, len(lungs))[:, None, None] ** 4).sum(axis=0)
+        centres = (np.arange(len(upper)) + 0.5) @ upper / upper.sum(axis=0) / len(upper)
+        return float(np.interp(centres.mean(), (0, 1), (self.region.left, self.region.right)))
+
+    @property
     def is_surely_a_chest(self) -> bool:
         return bool(self.lines and self.fills_the_film and self.probabilities.min() > _SURE)
 
@@ -93,7 +106,7 @@ class Anatomy(Reading):
             return [f"No cardiothoracic ratio: {self.cause}."]
         heart, lungs = self.lines
         lean = (lungs.left + lungs.right - heart.left - heart.right) / 2 / lungs.width
-        return [_AP] * (self.view == "AP") + [_MIRRORED] * (lean > _LEAST_LEAN)
+        return [_AP] * (self.view == "AP") + [MIRRORED] * (lean > _LEAST_LEAN)
 
     def mask(self, shape: tuple[int, ...]) -> np.ndarray:
         """The whole film at that height and width: 0, or the number of a part."""

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from itertools import compress
 
+import cv2
 import numpy as np
 
 from kit.datasets.inputs import Input
@@ -11,13 +12,26 @@ from kit.datasets.patient import NOTHING_KNOWN, UNKNOWN, Patient
 from kit.errors import KitError
 from kit.files import PathLike
 from kit.imaging.film import Film
-from kit.imaging.preprocess import prepare, to_input
-from kit.serving.bundle import ENCODER_FOLDER, MAIN_GRAPH, PATIENT_GRAPH, Bundle, shipped
-from kit.serving.decisions import OperatingPoint, calibrated, decide
+from kit.imaging.preprocess import prepare, resize, to_input
+from kit.labels import ABNORMAL
+from kit.serving.bundle import (
+    ENCODER_FOLDER,
+    MAIN_GRAPH,
+    PATIENT_GRAPH,
+    Bundle,
+    find_bundle_folder,
+    open_bundle,
+    shipped,
+)
+from kit.serving.decisions import OperatingPoint, abnormality_logit, calibrated, decide
 from kit.serving.predictor import Cells, Predictor, Reading, probability_cells
 
 _FIELDS = {"grid": "feature_map", "maps": "activation_maps"}  # By the names that graphs store.
-PATIENT_THRESHOLDS = "patient_thresholds"  # In `details`: by kind of patient data, then by label.
+FURTHER_LOGITS = "further_logits"  # An output: of targets that were learned, and are not served.
+# In a manifest's `details`:
+PATIENT_THRESHOLDS = "patient_thresholds"  # By kind of patient data, then by label.
+FURTHER_TARGETS = "further_targets"  # The names of the graph's further logits.
+PARTNERS = "partners"  # The graphs that an ensemble averages with its main one, and their sizes.
 
 
 class Classifier(Predictor):
@@ -30,6 +44,8 @@ class Classifier(Predictor):
         self.encoder = self
         self._graphs = {name: self.bundle.graph(name) for name in self.manifest.graphs}
         self.takes_patient_data = PATIENT_GRAPH in self._graphs
+        self.further_targets: list[str] = self.manifest.details.get(FURTHER_TARGETS, [])
+        self.partners: dict[str, int] = self.manifest.details.get(PARTNERS, {})
         self.checksum = self.manifest.checksums[self.manifest.graphs[MAIN_GRAPH].file]
 
     def read(self, film: Film, patient: Patient = NOTHING_KNOWN) -> Reading:
@@ -37,17 +53,36 @@ class Classifier(Predictor):
         image, region = prepare(film.pixels, self.manifest.preprocessing)
         outputs = {_FIELDS.get(name, name): value for name, value in self.forward(image).items()}
         probabilities, calls = self.decide(outputs["logits"], patient.or_from_header(film))
-        return Reading(
+        reading = Reading(
             self.labels, probabilities=probabilities, calls=calls, region=region, **outputs
         )
+        if not (point := self.manifest.abnormality):
+            return reading
+        score = calibrated(self.abnormality_logit(reading), [point], multiclass=False).item()
+        return replace(reading, abnormality=float(f"{score:.6g}"))
+
+    def abnormality_logit(self, reading: Reading) -> np.ndarray:
+        further = () if reading.further_logits is None else reading.further_logits
+        by_name = dict(zip(self.further_targets, further, strict=True))
+        return abnormality_logit(reading.logits, by_name.get(ABNORMAL))
 
     def predict(self, film: Film, given: Input) -> tuple[Reading, Cells]:
         reading = self.read(film, given.patient)
         return reading, probability_cells(reading)
 
     def forward(self, image: np.ndarray) -> dict[str, np.ndarray]:
-        """The graph's raw outputs for an image that is already prepared."""
-        return self._graphs[MAIN_GRAPH](to_input(image))
+        """The raw outputs for an image that is already prepared."""
+        main = self._graphs[MAIN_GRAPH](to_input(image))
+        if not self.partners:
+            return main
+        each = [main]
+        each += [self._graphs[n](to_input(resize(image, s, s))) for n, s in self.partners.items()]
+        finest = max(outputs["maps"].shape[:2] for outputs in each)
+        for outputs in each:
+            outputs["maps"] = np.atleast_3d(cv2.resize(outputs["maps"], finest))
+        averaged = main.keys() & {"logits", FURTHER_LOGITS, "maps"}
+        means = {name: np.mean([outputs[name] for outputs in each], axis=0) for name in averaged}
+        return main | means | {"main_logits": main["logits"]}
 
     def with_patient(self, reading: Reading, patient: Patient) -> Reading:
         """The same film with other patient data. The image is not looked at again."""
@@ -82,10 +117,17 @@ def kind_of_data(vector: np.ndarray) -> str:
 
 
 def base_model_of(bundle: Bundle) -> PathLike:
-    """The classifier that `bundle` was trained with: its own copy, or else the shipped one."""
+    """The classifier that `bundle` was trained with: its own copy, or else the shipped one.
+
+    A copy of the shipped models' folder keeps its own, whatever is shipped later.
+    """
     needed, copy = bundle.manifest.base_model, bundle.folder / ENCODER_FOLDER
     assert needed
-    return copy if copy.is_dir() else shipped(needed.name)
+    if copy.is_dir():
+        return copy
+    beside = find_bundle_folder(bundle.folder.parent / needed.name)
+    is_needed = beside and needed.sha256 in open_bundle(beside).manifest.checksums.values()
+    return beside if beside and is_needed else shipped(needed.name)
 
 
 def open_encoder(bundle: Bundle, given: Classifier | PathLike | None = None) -> Classifier:

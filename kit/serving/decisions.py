@@ -8,6 +8,7 @@ from pydantic import BaseModel, ConfigDict
 from kit.labels import NORMAL
 
 PRESENT, INDETERMINATE, ABSENT = "present", "indeterminate", "absent"
+POSSIBLE = "possible"  # The grade of a call of `present` that is too weak to be stated.
 NOT_VALIDATED = "not validated"
 
 
@@ -22,6 +23,7 @@ class OperatingPoint(BaseModel):
     prevalence: float
     present_above: float | None = None  # A softmax model has no thresholds.
     absent_below: float | None = None
+    stated_above: float = 0.5  # Up to this, a finding that is called is only possible.
     validated: bool = False
     not_validated_because: str = ""
     val_positives: int = 0
@@ -54,6 +56,17 @@ def decide(
         _class_call(point, position == top) if multiclass else _finding_call(point, probability)
         for position, (point, probability) in enumerate(zip(points, probabilities, strict=True))
     ]
+
+
+def grade(point: OperatingPoint, call: str, probability: float) -> str:
+    return POSSIBLE if call == PRESENT and probability <= point.stated_above else call
+
+
+def abnormality_logit(logits: np.ndarray, abnormal: np.ndarray | None = None) -> np.ndarray:
+    """The log odds of any finding, averaged with a network's own for `abnormal` if it has that."""
+    none = np.logaddexp(0, np.asarray(logits, float)).sum(axis=-1).clip(min=1e-12)
+    any_finding = none + np.log(-np.expm1(-none))
+    return any_finding if abnormal is None else (any_finding + abnormal) / 2
 
 
 def _class_call(point: OperatingPoint, is_top: bool) -> str:

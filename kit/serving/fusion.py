@@ -101,6 +101,7 @@ def read_vectors(graph: Runner, vectors: np.ndarray, width: int, neighbours: int
 class Fused:
     reading: Reading  # Its probabilities, calls and maps are the fusion's, the rest the encoder's.
     disagreements: list[Disagreement]
+    said: Mapping[str, Statement]  # What the labeller read in the report.
 
     def cells(self) -> Cells:
         found = self.disagreements
@@ -121,7 +122,7 @@ class Fusion(Predictor):
         self.image_points = [OperatingPoint(**point) for point in details["image_rules"]]
         # An encoder with another calibration than in training moves each label's log odds.
         self._shifts: list[_Shift] = []
-        if encoder is not None:
+        if encoder is not None and not self.encoder.partners:
             self._follow(open_bundle(base_model_of(bundle)).manifest, self.encoder.manifest)
         self._heads = safetensors.numpy.load_file(bundle.verified(HEADS_FILE))
         tokenizer = bundle.verified(TOKENIZER_FILE).read_text(encoding="utf-8")
@@ -147,6 +148,8 @@ class Fusion(Predictor):
 
     def image_logits(self, image: Reading, head: str) -> np.ndarray:
         """The `image` classifier's, or the image's part of the `fusion`."""
+        if image.main_logits is not None:  # Of an ensemble, it learned from that network alone.
+            image = replace(image, logits=image.main_logits)
         logits = getattr(image, self.manifest.details["image_vector"]) @ self._heads[head]
         points = self.image_points if head == "image" else self.manifest.operating_points
         for at, source, scale, bias in self._shifts:
@@ -174,13 +177,15 @@ class Fusion(Predictor):
         points, first = self.manifest.operating_points, images[0]
         probabilities = calibrated(part + self.text_logits(report), points, False)
         calls = decide(probabilities, points, False)
-        reading = replace(first, labels=self.labels, probabilities=probabilities, calls=calls)
+        reading = replace(
+            first, labels=self.labels, probabilities=probabilities, calls=calls, abnormality=None
+        )
         by_features = self.manifest.details["image_vector"] == "features"
         cells = first.feature_map if by_features else first.activation_maps
         if cells is not None and cells.shape[-1] == len(self._heads["fusion"]):
             reading = replace(reading, activation_maps=cells @ self._heads["fusion"])
         said, alone = self._labeller.label(report), calibrated(alone, self.image_points, False)
-        return Fused(reading, find_disagreements(said, alone, self.image_points))
+        return Fused(reading, find_disagreements(said, alone, self.image_points), said)
 
     def predict(self, film: Film, given: Input) -> tuple[Reading, Cells]:
         image = self.encoder.read(film)

@@ -2,7 +2,8 @@
 
 The out-of-distribution score has two terms. One is the distance from the training films, which
 grows for any kind of picture that is not like them. The other is a linear model of the near misses:
-a chest film that is turned, a negative, or shows one lung field as a lateral does.
+a chest film that is turned, a negative, or shows one lung field as a lateral does. A second
+linear model tells a mirrored film, which is read with a caution.
 """
 
 from collections.abc import Mapping, Sequence
@@ -19,7 +20,8 @@ from kit.imaging.film import LATERAL, Film
 from kit.imaging.margins import find_radiograph
 from kit.imaging.reader import read_film
 from kit.parallel import ordered_map, progress
-from kit.serving.bundle import open_bundle, shipped, shipped_models
+from kit.serving.anatomy import MIRRORED
+from kit.serving.bundle import shipped
 from kit.serving.classifier import Classifier
 from kit.serving.decisions import activate
 from kit.serving.manifest import Manifest
@@ -77,22 +79,28 @@ class Gate:
         self.encoder = encoder
         self._fitted = safetensors.numpy.load_file(encoder.bundle.verified(GATE_FILE))
 
-    def excess(self, reading: Reading) -> tuple[float, str]:
-        """The score less the threshold, and a hint. `reading` is of the gate's own encoder."""
+    def excess(self, reading: Reading) -> tuple[float, str, bool]:
+        """The score less the threshold, a hint, and whether the film looks mirrored.
+
+        `reading` is of the gate's own encoder.
+        """
         assert reading.feature_map is not None
-        score, hint = judge(self._fitted, *describe(reading.feature_map))
-        return score - self._fitted["threshold"].item(), hint
+        fitted, (whole, ninths) = self._fitted, describe(reading.feature_map)
+        score, hint = judge(fitted, whole, ninths)
+        mirror = fitted.get("mirror_weights")
+        is_mirrored = mirror is not None and mirror @ ninths > fitted["mirror_threshold"].item()
+        return score - fitted["threshold"].item(), hint, bool(is_mirrored)
 
     def behind(self, encoder: Classifier, allowance: float = 0) -> Check:
         """The check of a film that `encoder` has read. It is free if that is the gate's own."""
         is_own = encoder.checksum == self.encoder.checksum
 
         def check(film: Film, reading: Reading) -> list[str]:
-            excess, hint = self.excess(reading if is_own else self.encoder.read(film))
+            excess, hint, is_mirrored = self.excess(reading if is_own else self.encoder.read(film))
             if excess > allowance:
                 looks = f"; it looks {hint}" if hint else ""
                 raise RefusedImage(f"not an upright frontal chest film{looks}")
-            return [_UNUSUAL] if excess > 0 else []
+            return [_UNUSUAL] * (excess > 0) + [MIRRORED] * is_mirrored
 
         return check
 
@@ -100,6 +108,10 @@ class Gate:
 @cache
 def shipped_gate() -> Gate:
     return Gate(Classifier(shipped(GATE_MODEL)))
+
+
+def gate_for(encoder: Classifier) -> Gate:
+    return Gate(encoder) if GATE_FILE in encoder.manifest.checksums else shipped_gate()
 
 
 def gate_when_unsure(allowance: float) -> Check:
@@ -122,7 +134,7 @@ def allowance_of(*manifests: Manifest) -> float | None:
     for manifest in manifests:
         if ALLOWANCE in manifest.details:
             return manifest.details[ALLOWANCE]
-        if GATE_FILE in manifest.checksums or _is_shipped(manifest):
+        if GATE_FILE in manifest.checksums:
             return 0.0
     return None
 
@@ -170,12 +182,3 @@ def _excesses(paths: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
     gate = shipped_gate()
     each = list(progress(ordered_map(excess, paths), "Checking views", len(paths)))
     return np.array([one for one, _ in each]), np.array([view for _, view in each])
-
-
-def _is_shipped(manifest: Manifest) -> bool:
-    """By its graphs, so that a recalibrated copy is too."""
-    if manifest.system not in shipped_models():
-        return False
-    twin = open_bundle(shipped(manifest.system)).manifest
-    files = [graph.file for graph in manifest.graphs.values()]
-    return all(manifest.checksums.get(file) == twin.checksums.get(file) for file in files)

@@ -8,7 +8,9 @@ from kit.datasets.credits import SYNTHETIC_SOURCE
 from kit.imaging.preprocess import Preprocessing
 from kit.serving.decisions import OperatingPoint
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+ENSEMBLE = "ensemble"  # The system, and the shipped model, that averages several classifiers.
+AS_SHIPPED = ("shipped_as", "commands")  # In `details`: its name, and what made it.
 _STORED_AS = {"multiclass": "exclusive", "operating_points": "rules", "base_model": "stands_on"}
 
 
@@ -56,6 +58,7 @@ class Manifest(BaseModel):
     multiclass: bool = False
     preprocessing: Preprocessing
     operating_points: list[OperatingPoint] = []
+    abnormality: OperatingPoint | None = None  # It has no thresholds: it only orders films.
     calibration: Calibration | None = None
     graphs: dict[str, Graph]
     origin: WeightsSource

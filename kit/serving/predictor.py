@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from kit.datasets.inputs import Input
-from kit.datasets.patient import Patient
+from kit.datasets.patient import NOTHING_KNOWN, Patient
 from kit.errors import KitError, RefusedImage, SkippedImage
 from kit.files import PathLike
 from kit.imaging.film import LATERAL, Film
@@ -42,6 +42,9 @@ class Reading:
     activation_maps: np.ndarray | None = None  # A user's own Keras model has none.
     selected: np.ndarray | None = None
     feature_map: np.ndarray | None = None  # A CNN's last feature map.
+    abnormality: float | None = None  # The probability that the film shows anything.
+    further_logits: np.ndarray | None = None  # Of targets that were learned, and are not served.
+    main_logits: np.ndarray | None = None  # In an ensemble, those of the main graph alone.
 
     @property
     def is_surely_a_chest(self) -> bool:
@@ -85,13 +88,15 @@ class Outcome:
     reading: Reading | None = None
     cells: Cells = field(default_factory=dict)
     cautions: list[str] = field(default_factory=list)
+    patient: Patient = NOTHING_KNOWN
 
     @classmethod
     def unread(cls, path: str, cause: KitError) -> "Outcome":
         return cls(path, f"{SKIPPED if isinstance(cause, SkippedImage) else REFUSED}{cause}")
 
     def row(self) -> Cells:
-        cautions = "|".join(filter(None, (*self.cautions, self.cells.get("cautions"))))
+        own = self.cells.get("cautions", "").split("|")
+        cautions = "|".join(dict.fromkeys(filter(None, (*self.cautions, *own))))
         return {"path": self.path, "status": self.status, **self.cells, "cautions": cautions}
 
 
@@ -115,7 +120,8 @@ class Predictor(ABC):
     @property
     def columns(self) -> list[str]:
         """Those between `status` and `cautions`."""
-        return [*(f"p_{label}" for label in self.labels), "findings"]
+        ordering = ["abnormality"] if self.manifest.abnormality else []
+        return [*(f"p_{label}" for label in self.labels), "findings", *ordering]
 
     @property
     def not_validated(self) -> list[str]:
@@ -149,7 +155,9 @@ class Predictor(ABC):
 
     def identity(self) -> object:
         """Changes with anything of the bundle that could change a result."""
-        return self.manifest.checksums, self.manifest.operating_points, self.manifest.preprocessing
+        manifest = self.manifest
+        points = [*manifest.operating_points, *filter(None, [manifest.abnormality])]
+        return manifest.checksums, points, manifest.preprocessing
 
     @abstractmethod
     def predict(self, film: Film, given: Input) -> tuple[Reading, Cells]:
@@ -188,6 +196,8 @@ class Predictor(ABC):
 def probability_cells(reading: Reading) -> Cells:
     pairs = zip(reading.labels, reading.probabilities, strict=True)
     scores = {f"p_{label}": float(f"{probability:.6g}") for label, probability in pairs}
+    if reading.abnormality is not None:
+        scores["abnormality"] = reading.abnormality
     return scores | {"findings": "|".join(reading.findings)}
 
 

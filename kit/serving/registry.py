@@ -7,12 +7,12 @@ from kit.errors import KitError, check_options
 from kit.files import PathLike
 from kit.serving.bundle import open_bundle
 from kit.serving.classifier import Classifier
-from kit.serving.gate import GATE_FILE, Gate, allowance_of, gate_when_unsure, shipped_gate
+from kit.serving.gate import allowance_of, gate_for, gate_when_unsure
 from kit.serving.predictor import Predictor
 
 # By name, so that a command imports only the one that it uses.
 _PREDICTORS = {
-    **dict.fromkeys(("vit8", "vit14", "chexnet", "custom"), "classifier:Classifier"),
+    **dict.fromkeys(("vit8", "vit14", "chexnet", "ensemble", "custom"), "classifier:Classifier"),
     "report": "report:Reporter",
     "fusion": "fusion:Fusion",
     "quality": "quality:QualityChecker",
@@ -34,8 +34,7 @@ def open_predictor(model: PathLike, **options: Any) -> Predictor:
     encoder = predictor.encoder
     allowance = allowance_of(manifest, encoder.manifest)
     if allowance is not None and isinstance(encoder, Classifier):
-        gate = Gate(encoder) if GATE_FILE in encoder.manifest.checksums else shipped_gate()
-        predictor.gate = gate.behind(encoder, allowance)
+        predictor.gate = gate_for(encoder).behind(encoder, allowance)
     elif allowance is not None:
         predictor.gate = gate_when_unsure(allowance)
     return predictor

@@ -1,15 +1,15 @@
 """Writes a study's report, without TensorFlow.
 
-A grounded draft says what the classifier decided, and nothing else. Each sentence is the decoder's
-own beam search, held to a grammar that can only make that one claim. Where the decoder finds all
-of its wordings unlikely, a fixed sentence stands in.
+A grounded draft words the classifier's grades: present is stated, possible is raised, and absent is
+denied. Each such sentence is the decoder's own beam search, held to a grammar that can only make
+that one claim. Where the decoder finds all of its wordings unlikely, a fixed sentence stands in.
 """
 
 import json
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import cache
+from functools import cache, cached_property
 from itertools import chain
 from typing import NamedTuple
 
@@ -22,9 +22,13 @@ from kit.files import PathLike
 from kit.imaging.film import Film
 from kit.parallel import in_chunks, ordered_map
 from kit.serving import decisions
+from kit.serving.anatomy import LIMIT, Segmenter
 from kit.serving.bundle import Runner
 from kit.serving.classifier import Classifier, open_encoder
+from kit.serving.examination import Examination, Examiner
+from kit.serving.findings import Finding, labels_with
 from kit.serving.predictor import OK, Also, Cells, Outcome, Predictor, Reading
+from kit.serving.quality import QualityChecker
 from kit.serving.search import State, Step, beam_search
 from kit.serving.study import StudyFilms, encode_study
 from kit.text import grammar
@@ -38,15 +42,40 @@ STUDIES_A_BATCH = 8
 _EVIDENCE_LIMIT = 4.0
 _MAX_LENGTH = 20
 _LEAST_LIKELY = np.log(0.03)  # For the mean word of a sentence that counts as the decoder's.
-_NONE_PRESENT = "None of the assessed findings is called present."
+_NONE_PRESENT = "None of the assessed findings is called."
+
+
+class Facts(NamedTuple):
+    """What a draft words."""
+
+    findings: Sequence[Finding]
+    ratio: float | None = None
+    limits: Sequence[str] = ()  # Technical faults.
+
+    @classmethod
+    def of(cls, examination: Examination) -> "Facts":
+        return cls(examination.findings, examination.ratio, examination.limits)
+
+    def claims(self) -> list[grammar.Claim]:
+        each = [grammar.Claim((found.label,), found.grade, found.side) for found in self.findings]
+        if round(self.ratio or 0, 2) > LIMIT:  # The draft would contradict itself.
+            each = [c for c in each if c != grammar.Claim(("cardiomegaly",), grammar.ABSENT)]
+        return grammar.claims(each)
 
 
 class Draft(NamedTuple):
     text: str
-    indeterminate: list[str]
-    not_assessed: list[str]
-    sentences: int  # Under Findings,
+    facts: Facts
+    sentences: int  # About findings,
     fixed: int  # and how many of those are not the decoder's.
+
+    @property
+    def indeterminate(self) -> list[str]:
+        return labels_with(self.facts.findings, decisions.INDETERMINATE)
+
+    @property
+    def not_assessed(self) -> list[str]:
+        return labels_with(self.facts.findings, decisions.NOT_VALIDATED)
 
 
 def decoder_inputs(study: StudyFilms, encoder: Classifier) -> dict[str, np.ndarray]:
@@ -93,15 +122,25 @@ class Reporter(Predictor):
 
     @property
     def columns(self) -> list[str]:
-        beside = [] if self.ungrounded else ["findings", "indeterminate", "not_assessed"]
+        beside = (
+            [] if self.ungrounded else ["findings", "possible", "indeterminate", "not_assessed"]
+        )
         return ["report", *beside]
 
     def identity(self) -> object:
         return super().identity(), self.encoder.identity()
 
-    def draft(self, study: StudyFilms, beam: int | None = None) -> Draft:
+    def draft(
+        self, study: StudyFilms, beam: int | None = None, facts: Facts | None = None
+    ) -> Draft:
+        """Without `facts`, the shipped quality and anatomy models help to find them."""
         width = self.beam if beam is None else _checked_width(beam)
-        return self._grounder.draft(study.together().called, self.step, self.start([study]), width)
+        facts = facts or Facts.of(self._examiner.examine(study, self.encoder.manifest))
+        return self._grounder.draft(facts, self.step, self.start([study]), width)
+
+    @cached_property
+    def _examiner(self) -> Examiner:
+        return Examiner(QualityChecker(), Segmenter())
 
     def free_text(self, studies: Sequence[StudyFilms]) -> list[str]:
         """What the decoder writes when nothing holds it to the findings."""
@@ -166,11 +205,16 @@ class Reporter(Predictor):
 
 
 def draft_cells(draft: Draft, study: StudyFilms) -> Cells:
+    def in_order(*grades: str) -> str:
+        graded = labels_with(draft.facts.findings, *grades)
+        return "|".join(label for label in study.readings[0].labels if label in graded)
+
     return {
         "report": draft.text,
-        "findings": "|".join(study.together().findings),
-        "indeterminate": "|".join(draft.indeterminate),
-        "not_assessed": "|".join(draft.not_assessed),
+        "findings": in_order(decisions.PRESENT, decisions.POSSIBLE),
+        "possible": in_order(decisions.POSSIBLE),
+        "indeterminate": in_order(decisions.INDETERMINATE),
+        "not_assessed": in_order(decisions.NOT_VALIDATED),
     }
 
 
@@ -189,11 +233,11 @@ class Grounder:
         self._vocabulary = vocabulary
         self._next_words = cache(self._find_next_words)
 
-    def draft(self, called: Mapping[str, str], step: Step, state: State, width: int) -> Draft:
-        """`called` is each label's call; `state` is the decoder's at the start of one study."""
-        claims = [claim for claim in _claims(called) if self._next_words(claim)]
+    def draft(self, facts: Facts, step: Step, state: State, width: int) -> Draft:
+        """`state` is the decoder's at the start of one study."""
+        claims = [claim for claim in facts.claims() if self._next_words(claim)]
         if not claims:
-            return fixed_draft(called)
+            return fixed_draft(facts)
         trees = list(map(self._next_words, claims))
 
         def allowed(owners: np.ndarray, tokens: np.ndarray) -> np.ndarray:
@@ -209,7 +253,7 @@ class Grounder:
             for claim, found in zip(claims, offers, strict=True)
             if found and found[0].score >= _LEAST_LIKELY
         }
-        return _assemble(called, own)
+        return _assemble(facts, own)
 
     def _find_next_words(self, claim: grammar.Claim) -> dict[tuple[int, ...], list[int]]:
         """The words that may follow each beginning, in the wordings that the decoder can spell."""
@@ -221,30 +265,21 @@ class Grounder:
         return {prefix: list(words) for prefix, words in following.items()}
 
 
-def fixed_draft(called: Mapping[str, str]) -> Draft:
+def fixed_draft(facts: Facts) -> Draft:
     """With no decoder."""
-    return _assemble(called, {})
+    return _assemble(facts, {})
 
 
-def _labels(called: Mapping[str, str], wanted: str) -> list[str]:
-    return [label for label, call in called.items() if call == wanted]
+def _assemble(facts: Facts, own: Mapping[grammar.Claim, list[str]]) -> Draft:
+    def sentence(wording: str) -> str:
+        return as_prose([wording, STOP])
 
-
-def _claims(called: Mapping[str, str]) -> list[grammar.Claim]:
-    return grammar.claims(_labels(called, decisions.PRESENT), _labels(called, decisions.ABSENT))
-
-
-def _assemble(called: Mapping[str, str], own: Mapping[grammar.Claim, list[str]]) -> Draft:
-    claims = _claims(called)
-    findings = " ".join(
-        as_prose(own.get(claim) or [claim.fixed_wording(), STOP]) for claim in claims
-    )
-    present = [grammar.name_of(claim.labels[0]) for claim in claims if claim.present]
-    impression = as_prose([grammar.listed(present, "and"), STOP]) if present else _NONE_PRESENT
+    claims = facts.claims()
+    said = [as_prose(own[c]) if c in own else sentence(c.fixed_wording()) for c in claims]
+    raised = [sentence(claim.in_brief()) for claim in claims if claim.grade != grammar.ABSENT]
+    ratio = [f"The cardiothoracic ratio is estimated at {facts.ratio:.2f}."] if facts.ratio else []
+    limits = [sentence(grammar.limitation(facts.limits))] if facts.limits else []
+    sections = (said or [_NONE_PRESENT]) + ratio, (raised or [_NONE_PRESENT]) + limits
     return Draft(
-        join_sections(findings or _NONE_PRESENT, impression),
-        _labels(called, decisions.INDETERMINATE),
-        _labels(called, decisions.NOT_VALIDATED),
-        len(claims),
-        len(claims) - len(own),
+        join_sections(*map(" ".join, sections)), facts, len(claims), len(claims) - len(own)
     )

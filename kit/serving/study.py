@@ -29,12 +29,19 @@ class StudyFilms:
     def together(self) -> Reading:
         return strongest_of(self.readings)
 
+    def showing_most(self, label: str) -> int:
+        """Which of the frontal films gives the label its highest probability."""
+        column = self.readings[0].labels.index(label)
+        return int(np.argmax([reading.probabilities[column] for reading in self.readings]))
+
 
 def strongest_of(readings: Sequence[Reading]) -> Reading:
     """The first film's reading, with each label's highest probability and its call."""
     strongest = list(enumerate(np.argmax([reading.probabilities for reading in readings], axis=0)))
+    scores = [reading.abnormality for reading in readings if reading.abnormality is not None]
     return replace(
         readings[0],
+        abnormality=max(scores, default=None),
         probabilities=np.array([readings[film].probabilities[at] for at, film in strongest]),
         calls=[readings[film].calls[at] for at, film in strongest],
     )
@@ -64,7 +71,7 @@ def encode_study(
                 continue
             reading = encoder.read(film, given.patient)
             cautions = check(film, reading) if check else []
-            outcomes.append(Outcome(given.path, OK, film, reading, cautions=cautions))
+            outcomes.append(Outcome(given.path, OK, film, reading, {}, cautions, given.patient))
         except (RefusedImage, SkippedImage) as cause:
             outcomes.append(Outcome.unread(given.path, cause))
             if reading:  # Headers often call a lateral film PA.

@@ -14,11 +14,15 @@ from kit.serving.study_reading import StudyReading
 Summary = Mapping[str, Any]  # As `StudyReading.summary` gives it.
 
 _FIRST = (
-    "path", "status", "view", "priority", "findings", "faults", "indeterminate", "cautions", "ctr",
+    "path", "status", "view", "priority", "abnormality", "findings", "possible", "faults",
+    "indeterminate", "cautions", "ctr",
 )  # fmt: skip
 _ON_REQUEST = ("disagreements", "disagreement_sentences", "page", "dicom", *PRINTED_IDS)
 _SHOWN = ("cautions", "quality", "advice", "findings", "indeterminate", "not_assessed")
-_IN_INDEX = ("status", "view", "priority", "findings", "quality", "disagreements", "cautions")
+_IN_INDEX = (
+    "status", "view", "priority", "abnormality", "findings", "possible", "quality",
+    "disagreements", "cautions",
+)  # fmt: skip
 _FILM_SIDE, _MAP_SIDE = 900, 360
 
 
@@ -47,8 +51,11 @@ def study_columns(rows: Iterable[Cells]) -> list[str]:
 
 def study_lines(summary: Summary) -> Iterator[str]:
     yield f"{summary['path']}: {summary['status']}"
+    if summary["abnormality"] is not None:
+        yield f"  Abnormality: {summary['abnormality']:.2f}"
+    graded = [f"{n} (possible)" if n in summary["possible"] else n for n in summary["findings"]]
     for name in (*_SHOWN, *_ON_REQUEST):
-        if value := summary.get(name):
+        if value := graded if name == "findings" else summary.get(name):
             joint = " " if name in ("cautions", "advice") else ", "
             text = value if isinstance(value, str) else joint.join(value)
             yield f"  {name.replace('_', ' ').capitalize()}: {text}"

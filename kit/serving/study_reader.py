@@ -22,24 +22,28 @@ from kit.serving.bundle import (
     shipped,
 )
 from kit.serving.classifier import Classifier, open_encoder
-from kit.serving.fusion import Fusion
-from kit.serving.gate import ALLOWANCE, allowance_of, shipped_gate
-from kit.serving.predictor import REFUSED, Reading, synthetic_cautions
+from kit.serving.examination import Examiner
+from kit.serving.findings import list_findings
+from kit.serving.fusion import Fused, Fusion, find_disagreements
+from kit.serving.gate import ALLOWANCE, allowance_of, gate_for
+from kit.serving.manifest import ENSEMBLE
+from kit.serving.predictor import REFUSED, synthetic_cautions
 from kit.serving.quality import QualityChecker
-from kit.serving.report import Draft, Reporter, fixed_draft
+from kit.serving.report import Draft, Facts, Reporter, fixed_draft
 from kit.serving.study import StudyFilms, encode_study, strongest_of
-from kit.serving.study_reading import StudyReading, list_findings
+from kit.serving.study_reading import StudyReading
 from kit.text.limits import check_report_size
 
-USUAL = ("chexnet", "quality", "report", "fusion", "anatomy")
+USUAL = (ENSEMBLE, "quality", "report", "fusion", "anatomy")  # The places that a model can take.
 
 
 class StudyReader:
     """Safe to share between threads. It keeps no film and no result.
 
-    A quality, anatomy, report or fusion model among `models` replaces the shipped one, and so does
-    a chexnet with the 14 findings. Any other is an additional model. The gate lets through the
-    films that any of them was trained on, and at least those within `allowance` of its threshold.
+    A quality, anatomy, report or fusion model among `models` replaces the shipped one, and an
+    ensemble or a chexnet with the 14 findings replaces the ensemble. Any other is an additional
+    model. The gate lets through the films that any of them was trained on, and at least those
+    within `allowance` of its threshold.
     """
 
     def __init__(self, models: Sequence[PathLike] = (), allowance: float = 0) -> None:
@@ -48,23 +52,26 @@ class StudyReader:
         self.additional_models = {name: Classifier(b.folder) for name, b in additional.items()}
         self._manifests = [b.manifest for b in (*self.bundles.values(), *additional.values())]
         self._least_side = max(manifest.preprocessing.least_side for manifest in self._manifests)
-        gate = shipped_gate()
-        if "chexnet" in given:
-            self.classifier = Classifier(given["chexnet"].folder)
+        self._has_own_classifier = ENSEMBLE in given or "report" in given
+        if "report" in given and ENSEMBLE not in given:
+            self.classifier = open_encoder(given["report"])
         else:
-            self.classifier = open_encoder(given["report"]) if "report" in given else gate.encoder
-        self._has_own_classifier = self.classifier is not gate.encoder
-        widest = self._allowance(allowance)
-        self._check = None if widest is None else gate.behind(self.classifier, widest)
+            self.classifier = Classifier(self.bundles[ENSEMBLE].folder)
+        widest, self._check = self._allowance(allowance), None
+        if widest is not None:
+            self._check = gate_for(self.classifier).behind(self.classifier, widest)
         self.quality = QualityChecker(self.bundles["quality"].folder)
-        self.segmenter = Segmenter(self.bundles["anatomy"].folder)
+        self._examiner = Examiner(self.quality, Segmenter(self.bundles["anatomy"].folder))
         # The shipped decoder cannot write for a user's own classifier. Fixed sentences can.
         report = self.bundles["report"]
         usable = "report" in given or _is_based_on(report, self.classifier.bundle)
         self.reporter = Reporter(report.folder, self.classifier) if usable else None
 
     def identity(self) -> object:
-        parts = [(m.checksums, m.operating_points, m.preprocessing) for m in self._manifests]
+        parts = [
+            (m.checksums, m.operating_points, m.abnormality, m.preprocessing)
+            for m in self._manifests
+        ]
         return parts, [m.details for m in self._manifests], list(self.additional_models)
 
     def read(self, inputs: Sequence[Input], beam: int | None = None) -> StudyReading:
@@ -73,28 +80,23 @@ class StudyReader:
         study = StudyReading(list(inputs), films)
         if not films.frontals:
             return study
-        pairs = zip(inputs, films.outcomes, strict=True)
-        frontals = [(outcome.film, given.patient) for given, outcome in pairs if outcome.film]
-        checks = ((film, self.quality.check(film, patient.view)) for film, patient in frontals)
+        frontals = [(outcome.film, outcome.patient) for outcome in films.frontals if outcome.film]
         additional = {
             name: list_findings(
                 strongest_of([model.read(*one) for one in frontals]), model.manifest
             )
             for name, model in self.additional_models.items()
         }
-        film, anatomy = min(
-            ((film, self.segmenter.read(film, patient)) for film, patient in frontals),
-            key=lambda pair: (pair[1].ratio is None, pair[1].view != "PA", pair[1].view == "AP"),
-        )
+        found = self._examiner.examine(films, self.classifier.manifest)
         study = replace(
             study,
-            anatomy=anatomy,
-            measured_film=film,
-            faults=[(film, fault) for film, check in checks for fault in check.faults],
-            findings=list_findings(films.together(), self.classifier.manifest),
-            draft=self.draft(films, beam),
+            anatomy=found.anatomy,
+            measured_film=found.measured_film,
+            faults=found.faults,
+            findings=found.findings,
+            draft=self.draft(films, Facts.of(found), beam),
             additional_models=additional,
-            cautions=[*self._cautions(films, frontals), *anatomy.cautions],
+            cautions=list(dict.fromkeys(self._cautions(films, frontals) + found.anatomy.cautions)),
         )
         report = "\n\n".join(dict.fromkeys(given.report for given in inputs if given.report))
         if not report:
@@ -103,20 +105,24 @@ class StudyReader:
             check_report_size(report)
         except KitError as cause:
             return replace(study, cautions=[*study.cautions, f"The report was not read: {cause}."])
-        return replace(study, fused=self.fusion.fuse(self.images_for_fusion(films), report))
+        return replace(study, fused=self.compare(films, report))
 
-    def draft(self, films: StudyFilms, beam: int | None = None) -> Draft:
+    def draft(self, films: StudyFilms, facts: Facts, beam: int | None = None) -> Draft:
         """Runs no encoder."""
-        if self.reporter:
-            return self.reporter.draft(films, beam)
-        return fixed_draft(films.together().called)
+        return self.reporter.draft(films, beam, facts) if self.reporter else fixed_draft(facts)
 
-    def images_for_fusion(self, films: StudyFilms) -> list[Reading]:
-        """Runs no encoder, unless fusion has one of its own."""
-        encoder = self.fusion.encoder
-        if encoder.checksum == self.classifier.checksum:
-            return films.readings
-        return [encoder.read(outcome.film) for outcome in films.frontals if outcome.film]
+    def compare(self, films: StudyFilms, report: str) -> Fused:
+        """Its flags follow the reading's own calls, so a report that agrees with those has none.
+
+        Runs no encoder, unless fusion has one of its own.
+        """
+        images, encoder = films.readings, self.fusion.encoder
+        if encoder.checksum != self.classifier.checksum:
+            images = [encoder.read(outcome.film) for outcome in films.frontals if outcome.film]
+        fused, points = self.fusion.fuse(images, report), self.classifier.manifest.operating_points
+        flags = find_disagreements(fused.said, films.together().probabilities, points)
+        flags += [one for one in fused.disagreements if one.label not in self.classifier.labels]
+        return replace(fused, disagreements=flags)
 
     @cached_property
     def fusion(self) -> Fusion:
@@ -147,26 +153,26 @@ class StudyReader:
             cautions += [f"{name}: {caution}" for caution in own if caution not in cautions]
         refused = [o.status for o in films.outcomes if o.status.startswith(REFUSED)]
         cautions += [f"Another file of this study was {status}." for status in refused]
-        return list(dict.fromkeys(cautions))
+        return cautions
 
 
 def sort_models(models: Sequence[PathLike]) -> tuple[dict[str, Bundle], dict[str, Bundle]]:
-    """Those that replace a shipped model, by system, and the additional ones, by their names."""
+    """Those that replace a shipped model, by its name, and the additional ones, by their names."""
     bundles = list({b.folder.resolve(): b for b in map(open_bundle, models)}.values())
     reports = [bundle for bundle in bundles if bundle.manifest.system == "report"]
     given: dict[str, Bundle] = {}
     others = []
     for bundle in bundles:
-        system = bundle.manifest.system
-        replaces = system in USUAL
+        place = system = bundle.manifest.system
         if system == "chexnet":  # A report model writes from its own classifier's findings.
             is_needed = any(_is_based_on(report, bundle) for report in reports)
-            replaces = is_needed or set(FINDINGS) <= set(bundle.manifest.labels)
-        if not replaces:
+            place = ENSEMBLE if is_needed or set(FINDINGS) <= set(bundle.manifest.labels) else ""
+        if place not in USUAL:
             others.append(bundle)
-        elif given.setdefault(system, bundle) is not bundle:
-            raise KitError(f"two {system} models are given; choose one")
-    systems = [*USUAL, *(bundle.manifest.system for bundle in others)]
+        elif (rival := given.setdefault(place, bundle)) is not bundle:
+            kind = system if rival.manifest.system == system else "findings"
+            raise KitError(f"two {kind} models are given; choose one")
+    systems = [*USUAL, "chexnet", *(bundle.manifest.system for bundle in others)]
     additional: dict[str, Bundle] = {}
     for bundle in others:
         system = bundle.manifest.system

@@ -27,6 +27,8 @@ def find_system(name: str) -> "type[Run[Any]]":
 
 def find_evaluator(name: str) -> "Evaluator":
     """Imports no Keras."""
+    if name == "ensemble":  # It is joined from others, not trained.
+        return import_module("kit.scoring.ensemble").EVALUATOR
     own = f"{__name__}.{name}.evaluate"
     has_own = name in NAMES and find_spec(own)
     return import_module(own if has_own else "kit.scoring.evaluation").EVALUATOR

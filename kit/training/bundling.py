@@ -13,14 +13,17 @@ import numpy as np
 
 import kit
 from kit.datasets.credits import SYNTHETIC_SOURCE, credit
+from kit.datasets.relabel import abnormal_truth
 from kit.datasets.studies import SPLITS, Studies
 from kit.imaging.preprocess import Preprocessing
+from kit.labels import ABNORMAL
 from kit.parallel import ordered_map, progress
-from kit.scoring.calibration import fit_operating_points, patient_thresholds
+from kit.scoring.calibration import fit_abnormality, fit_operating_points, patient_thresholds
 from kit.scoring.metrics import Metrics
 from kit.scoring.results import record_in_bundle
 from kit.serving.bundle import MAIN_GRAPH, PATIENT_GRAPH, Bundle, Runner, write_bundle
-from kit.serving.decisions import OperatingPoint, activate, calibrated
+from kit.serving.classifier import FURTHER_LOGITS, FURTHER_TARGETS
+from kit.serving.decisions import OperatingPoint, abnormality_logit, activate, calibrated
 from kit.serving.gate import describe_films
 from kit.serving.manifest import Calibration, Graph, Manifest, Source, WeightsSource
 from kit.serving.seen import seen_files
@@ -47,6 +50,7 @@ class Contents:
     teachers: Sequence[Bundle] = ()
     base_model: Bundle | None = None  # The classifier that encodes the film for it.
     other_sources: Sequence[Source] = ()
+    abnormality: OperatingPoint | None = None
     originals: Studies | None = None  # The user's films, if `studies` holds copies of them.
 
 
@@ -84,6 +88,7 @@ def write_contents(
         multiclass=studies.multiclass,
         preprocessing=contents.preprocessing,
         operating_points=list(contents.operating_points),
+        abnormality=contents.abnormality,
         calibration=contents.calibration,
         graphs=graphs,
         origin=contents.origin,
@@ -105,17 +110,29 @@ def export_classifier(
     prevalence: Mapping[str, float],
     fit_points: Callable[..., list[OperatingPoint]] = fit_operating_points,
     patient: keras.Model | None = None,
+    further: Sequence[str] = (),
+    with_abnormality: bool = False,
 ) -> Contents:
-    """Export `model`, which gives named `logits`, and calibrate what is served on `val`."""
+    """Export `model`, which gives named `logits`, and calibrate what is served on `val`.
+
+    `further` names its further logits.
+    """
     val, rows = studies.in_split("val"), studies.rows_in("val")
     goals = settings.specificity, settings.sensitivity
     count = math.ceil(len(rows) / FORWARD_BATCH)
     batches = progress(films.inputs(rows, FORWARD_BATCH), "Float model", count, unit="batch")
     reference = np.concatenate([model.predict_on_batch(batch)[LOGITS] for batch in batches])
 
+    abnormal: list[float] = []  # The served graph's logits for it, if it has that further target.
+
     def run_on_val(run: Runner) -> np.ndarray:
-        logits = ordered_map(lambda batch: run(batch[0])[LOGITS], films.inputs(rows, 1))
-        return np.array(list(progress(logits, "Served graph", len(rows))))
+        def scores(batch: np.ndarray) -> tuple[np.ndarray, Sequence[float]]:
+            outputs = run(batch[0])
+            return outputs[LOGITS], list(outputs.get(FURTHER_LOGITS, ()))
+
+        each = list(progress(ordered_map(scores, films.inputs(rows, 1)), "Served graph", len(rows)))
+        abnormal[:] = [own[further.index(ABNORMAL)] for _, own in each if ABNORMAL in further]
+        return np.array([logits for logits, _ in each])
 
     def difference(logits: np.ndarray) -> float:
         """As served, and also before calibration: a low prevalence would hide any difference."""
@@ -123,13 +140,16 @@ def export_classifier(
         both = (calibrated(pair, points, val.multiclass), activate(pair, val.multiclass))
         return max(float(np.abs(ours - floats).mean()) for ours, floats in both)
 
-    graphs, details = {MAIN_GRAPH: export_smallest(model, run_on_val, difference)}, {}
+    graphs = {MAIN_GRAPH: export_smallest(model, run_on_val, difference)}
+    details: dict[str, Any] = {FURTHER_TARGETS: list(further)} if further else {}
     logits = graphs[MAIN_GRAPH].logits
     points = fit_points(logits, val, prevalence, *goals)
     if patient is not None:
         graphs[PATIENT_GRAPH] = _export_patient(patient, val, logits)
         served = Runner(graphs[PATIENT_GRAPH].content)
-        details = patient_thresholds(points, logits, served, val, *goals)
+        details |= patient_thresholds(points, logits, served, val, *goals)
+    evidence = abnormality_logit(logits, np.array(abnormal) if abnormal else None)
+    truth = abnormal_truth(val, or_any_label=True).to_numpy()
     return Contents(
         settings.without_paths(),
         settings.preprocessing(),
@@ -138,6 +158,7 @@ def export_classifier(
         operating_points=points,
         calibration=describe_calibration(val, settings),
         details=details,
+        abnormality=fit_abnormality(evidence, truth) if with_abnormality else None,
     )
 
 

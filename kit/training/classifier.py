@@ -1,6 +1,6 @@
 """The run of a system that is one image network."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Generic, TypeVar
@@ -23,7 +23,7 @@ from kit.training.network import Network, Objective
 from kit.training.optimizers import dtype_policy
 from kit.training.pipeline import Pipeline, prepare_films
 from kit.training.run import Run
-from kit.training.settings import Settings
+from kit.training.settings import FindingSettings, Settings
 from kit.training.stage import Stage
 from kit.training.teachers import Distiller, open_teachers
 
@@ -37,6 +37,7 @@ class ClassifierRun(Run[ImageSettings], Generic[ImageSettings]):
     stack_layers: Callable[[ImageSettings, int], Network]  # Takes the count of labels.
     objective: Callable[..., Objective] = staticmethod(findings_objective)
     fit_points = staticmethod(fit_operating_points)
+    scores_abnormality = False
 
     @classmethod
     def build_model(cls, settings: ImageSettings) -> keras.Model:
@@ -65,9 +66,17 @@ class ClassifierRun(Run[ImageSettings], Generic[ImageSettings]):
         scanned, self.films = prepare_films(
             self.studies(), self.preprocessing, self.cache / "films"
         )
-        self.listed = self.with_learnable_labels(self.split(scanned))
+        listed = self.with_learnable_labels(self.split(scanned))
+        served = [label for label in listed.labels if label not in self.further_targets(listed)]
+        self.listed = listed.with_labels([*served, *self.further_targets(listed)])
         self.record_split(self.listed)
         yield self.image_stage()
+
+    def further_targets(self, studies: Studies) -> list[str]:
+        """Those of the labels that are learned, but not served. They come last."""
+        named = self.settings.further_targets if isinstance(self.settings, FindingSettings) else []
+        further = [label for label in studies.labels if label in named]
+        return further if len(further) < len(studies.labels) else []
 
     def image_stage(self) -> Stage:
         settings, studies, distiller = self.settings, self.listed.usable(), None
@@ -78,7 +87,8 @@ class ClassifierRun(Run[ImageSettings], Generic[ImageSettings]):
         with dtype_policy(settings.precision):
             self.network = self.starting_network(studies)
         if self.teachers:
-            distiller = Distiller(self.teachers, studies.in_split("train"), settings.teacher_weight)
+            further = self.further_targets(studies)
+            distiller = Distiller(self.teachers, studies, settings.teacher_weight, further)
         objective = self.objective(settings, studies, self.network)
         pipeline = Pipeline(studies, self.films, objective, settings, distiller)
         return pipeline.stage(self.stage_names[0], self.network)
@@ -86,19 +96,24 @@ class ClassifierRun(Run[ImageSettings], Generic[ImageSettings]):
     def starting_network(self, studies: Studies) -> Network:
         return weights.pretrained(self.stack_layers, self.settings, studies.labels, self.start)
 
-    def served_network(self) -> Network:
-        """In float32, whatever it was trained in."""
+    def served_network(self, without: int = 0) -> Network:
+        """In float32, whatever it was trained in, and `without` that many of the last labels."""
         with dtype_policy("float32"):
-            served = self.stack_layers(self.settings, len(self.listed.labels))
-        weights.assign(served.model(), self.trained_weights())
+            served = self.stack_layers(self.settings, len(self.listed.labels) - without)
+        trained = self.trained_weights()
+        if without:
+            trained = weights.without_last_labels(trained, served.model(), without)
+        weights.assign(served.model(), trained)
         return served
 
     def trained_weights(self) -> dict[str, keras.Variable]:
         return named_weights(self.network.model())
 
     def export(self) -> Contents:
-        network, settings = self.served_network(), self.settings
-        contents = self.export_model(network.served_model(), network.auxiliary)
+        whole, settings = self.served_network(), self.settings
+        further = self.further_targets(self.listed)
+        network = self.served_network(without=len(further)) if further else whole
+        contents = self.export_model(whole.served_model(len(further)), network.auxiliary, further)
         # With `model.fit`, a user may have thawed what the settings freeze.
         if settings.epochs and not self.stage_for_fit:
             network.freeze(settings.trained_blocks)
@@ -107,10 +122,15 @@ class ClassifierRun(Run[ImageSettings], Generic[ImageSettings]):
         files = {WEIGHTS_FILE: stored}
         return replace(contents, files=files, origin=self.start.origin, teachers=teachers)
 
-    def export_model(self, model: keras.Model, patient: keras.Model | None = None) -> Contents:
-        """Any model that gives `logits` for this run's films and labels."""
-        data = self.listed.usable(), self.films, self.prevalence
-        return export_classifier(model, self.settings, *data, self.fit_points, patient)
+    def export_model(
+        self, model: keras.Model, patient: keras.Model | None = None, further: Sequence[str] = ()
+    ) -> Contents:
+        """Any model that gives `logits` for this run's films and labels, less the `further`."""
+        labels = [label for label in self.listed.labels if label not in further]
+        data = self.listed.usable().with_labels(labels), self.films, self.prevalence
+        return export_classifier(
+            model, self.settings, *data, self.fit_points, patient, further, self.scores_abnormality
+        )
 
     def evaluate(self, bundle: Bundle, split: str, out: Path | None) -> Metrics:
         return evaluate_studies(Classifier(bundle.folder), self.listed, split, out, self.where)

@@ -9,6 +9,7 @@ import numpy as np
 
 from kit.networks.backbones import Encoder, EncoderOptions, build_encoder
 from kit.networks.layers import ChannelAffine, Tensor
+from kit.serving.classifier import FURTHER_LOGITS
 from kit.serving.decisions import OperatingPoint
 from kit.training.settings import Settings
 from kit.training.stage import HEAD, LOGITS, PROBABILITIES, SampleIds, Sampler
@@ -40,13 +41,20 @@ class Network:
             inputs if len(inputs) > 1 else inputs[0], {name: tensors[name] for name in outputs}
         )
 
-    def served_model(self) -> keras.Model:
-        """All that is served from the image alone."""
+    def served_model(self, further: int = 0) -> keras.Model:
+        """All that is served from the image alone. The last `further` labels are kept apart."""
         outputs = {
             LOGITS: self.logits,
             MAPS: self.activation_maps,
             "features": self.encoder.features,
         }
+        if further:
+            outputs[LOGITS], outputs[FURTHER_LOGITS] = (
+                self.logits[:, :-further],
+                self.logits[:, -further:],
+            )
+            if self.activation_maps.shape[-1] > 1:
+                outputs[MAPS] = self.activation_maps[..., :-further]
         if self.encoder.feature_map.shape[-1] > 1:  # A CNN's feature map.
             outputs["grid"] = self.encoder.feature_map
         if self.selected is not None:

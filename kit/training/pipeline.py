@@ -240,10 +240,12 @@ class Pipeline:
         return [read(ids), auxiliary(ids)] if auxiliary else read(ids), targets
 
     def _teach(self, distiller: Distiller, ids: SampleIds) -> np.ndarray:
+        if self.settings.teachers_see == "original":
+            return np.array([distiller.of_film(row) for row in ids[:, 0]])
         # Only a limited set of augmentations comes round again.
         known = self._soft_targets if self.settings.cached_views else {}
         keys = list(zip(ids[:, 0], self._numbers(ids), strict=True))
         for key, sample in zip(keys, ids, strict=True):
             if key not in known:
-                known[key] = distiller.soft_targets(self._augmented(sample[None])[0])
+                known[key] = distiller.of_image(self._augmented(sample[None])[0])
         return np.array([known[key] for key in keys])

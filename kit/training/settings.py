@@ -62,6 +62,7 @@ class FitSettings(BaseModel):
         "trim_margins",
         "compression",
         "further_targets",
+        "teachers_see",
     }
 
     seed: Count = 0
@@ -144,6 +145,7 @@ class Settings(RunSettings):
     backbone: str
     weights: str = ""
     teachers: str = ""
+    teachers_see: Literal["augmented", "original"] = "augmented"
     teacher_weight: Annotated[float, Field(ge=0, le=1)] = 0.8
     trained_blocks: Annotated[Count | None, OrNone] = None
     cached_views: Count = 0

@@ -1,13 +1,18 @@
 """Distillation: other bundles' soft targets for each training image, mixed into its labels."""
 
+from collections.abc import Callable, Collection
+from functools import cache
+
 import numpy as np
 from scipy.special import expit, logit
 
 from kit.datasets.studies import Studies
 from kit.errors import KitError
-from kit.imaging.preprocess import resize
+from kit.imaging.preprocess import Preprocessing, prepare, resize
+from kit.imaging.reader import read_film
 from kit.scoring.calibration import label_rates
-from kit.serving.classifier import Classifier
+from kit.scoring.metrics import mean_of_known
+from kit.serving.classifier import FURTHER_LOGITS, Classifier
 from kit.training.settings import Settings
 
 
@@ -17,33 +22,49 @@ def open_teachers(settings: Settings, multiclass: bool) -> list[Classifier]:
         if multiclass or teacher.manifest.multiclass:
             raise KitError("teachers work between models of findings, not of classes")
         theirs = teacher.manifest.preprocessing
-        if theirs.model_copy(update={"size": settings.size}) != settings.preprocessing():
+        ours = settings.preprocessing().model_copy(update={"size": theirs.size})
+        if settings.teachers_see == "augmented" and not ours.suits(theirs):
             raise KitError(f"the teacher {teacher.bundle.folder} needs these settings: {theirs}")
     return teachers
 
 
 class Distiller:
-    def __init__(self, teachers: list[Classifier], training: Studies, weight: float) -> None:
+    def __init__(
+        self, teachers: list[Classifier], studies: Studies, weight: float, further: Collection[str]
+    ) -> None:
+        """A teacher need not know the `further` targets."""
         for teacher in teachers:
-            if missing := set(training.labels) - set(teacher.labels):
+            if missing := set(studies.labels) - {*teacher.labels, *further}:
                 raise KitError(f"the teacher {teacher.bundle.folder} lacks {min(missing)}")
-        self.teachers, self.labels, self.weight = teachers, training.labels, weight
-        self.log_odds = logit(label_rates(training))
+        self.teachers, self.labels, self.weight = teachers, studies.labels, weight
+        rates = logit(label_rates(studies.in_split("train")))
+        self.log_odds = dict(zip(self.labels, rates, strict=True))
+        self.paths, self.of_film = studies.table["path"], cache(self._of_film)
 
-    def soft_targets(self, image: np.ndarray) -> np.ndarray:
+    def of_image(self, image: np.ndarray) -> np.ndarray:
         """The teachers' mean evidence, as probabilities at the training data's own rates."""
-        evidence = np.mean([self._evidence(teacher, image) for teacher in self.teachers], axis=0)
-        return expit(evidence + self.log_odds).astype(np.float32)
+        return self._soft_targets(lambda steps: resize(image, steps.size, steps.size))
+
+    def _of_film(self, row: int) -> np.ndarray:
+        """The same for the original film, with all the detail that each teacher can use."""
+        side = max(teacher.manifest.preprocessing.least_side for teacher in self.teachers)
+        film = read_film(self.paths[row], side)
+        return self._soft_targets(lambda steps: prepare(film.pixels, steps)[0])
 
     def blend(self, targets: np.ndarray, soft_targets: np.ndarray) -> np.ndarray:
-        blended = targets + self.weight * (soft_targets - targets)
+        blended = targets + self.weight * np.nan_to_num(soft_targets - targets)
         return np.where(np.isnan(targets), soft_targets, blended)
 
-    def _evidence(self, teacher: Classifier, image: np.ndarray) -> np.ndarray:
-        size, points = teacher.manifest.preprocessing.size, teacher.manifest.operating_points
-        logits = teacher.forward(resize(image, size, size))["logits"]
-        by_label = {
-            point.label: score * point.scale + point.bias - logit(point.prevalence)
-            for point, score in zip(points, logits, strict=True)
+    def _soft_targets(self, image_for: Callable[[Preprocessing], np.ndarray]) -> np.ndarray:
+        each = [self._logits(t, image_for(t.manifest.preprocessing)) for t in self.teachers]
+        return expit(mean_of_known(np.array(each))).astype(np.float32)
+
+    def _logits(self, teacher: Classifier, image: np.ndarray) -> list[float]:
+        outputs, points = teacher.forward(image), teacher.manifest.operating_points
+        further = zip(teacher.further_targets, outputs.get(FURTHER_LOGITS, ()), strict=True)
+        by_label = dict(further) | {
+            p.label: score * p.scale + p.bias - logit(p.prevalence) + self.log_odds[p.label]
+            for p, score in zip(points, outputs["logits"], strict=True)
+            if p.label in self.log_odds
         }
-        return np.array([by_label[label] for label in self.labels])
+        return [by_label.get(label, np.nan) for label in self.labels]

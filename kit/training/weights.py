@@ -137,6 +137,20 @@ def assign(
             raise KitError(f"the stored weights lack {name}, of shape {tuple(weight.shape)}")
 
 
+def without_last_labels(
+    values: Mapping[str, keras.Variable], model: keras.Model, count: int
+) -> dict[str, np.ndarray]:
+    """`values` cut down to fit `model`, which has `count` labels fewer."""
+    cut = {}
+    for name, weight in named_weights(model).items():
+        cut[name] = value = values[name].numpy()
+        if value.shape[-1] != weight.shape[-1]:  # An output a label.
+            cut[name] = value[..., :-count]
+        elif value.shape != tuple(weight.shape):  # A patient's history: a label each, then none.
+            cut[name] = np.delete(value, slice(-count - 1, -1), axis=0)
+    return cut
+
+
 def save_variables(
     path: Path, variables: Sequence[keras.Variable], metadata: dict[str, str] | None = None
 ) -> None:

@@ -4,9 +4,14 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from kit.datasets.patient import Patient
 from kit.models import load_images, load_model
 from kit.predict import predict
-from kit.serving.bundle import open_bundle
+from kit.serving.bundle import WEIGHTS_FILE, open_bundle, write_bundle
+from kit.serving.decisions import calibrated
+from kit.systems.vit14.train import Vit14Run
+from kit.text.labeller import nih_labeller
+from kit.training.weights import to_store
 from tests.released.record import FOLDER, write_inputs
 
 
@@ -18,9 +23,15 @@ def inputs(tmp_path_factory):
 @pytest.mark.parametrize("system", ["vit8", "chexnet", "vit14", "report", "fusion", "quality"])
 def test_predictions_are_the_recorded_ones(system, inputs):
     recorded = pd.read_csv(FOLDER / f"{system}.csv", keep_default_na=False)
+    predicted = predict(FOLDER / system, inputs)
+    if system == "report":  # The same findings are raised, each in the words of its grade.
+        for old, new in zip(recorded["report"], predicted["report"], strict=True):
+            said, now = map(nih_labeller().values, (old, new))
+            assert {name: abs(value) for name, value in now.items()}.items() <= said.items()
+            assert any(now.values()) == any(said.values())
     # A flag now quotes fewer of a report's words.
-    recorded = recorded.drop(columns="disagreement_sentences", errors="ignore")
-    predicted = predict(FOLDER / system, inputs)[recorded.columns]
+    recorded = recorded.drop(columns=["disagreement_sentences", "report"], errors="ignore")
+    predicted = predicted[recorded.columns]
     pd.testing.assert_frame_equal(predicted, recorded, check_dtype=False, atol=2e-3)
 
 
@@ -35,3 +46,17 @@ def test_their_weights_load_into_todays_networks(system, inputs):
 @pytest.mark.parametrize("system", ["report", "fusion"])
 def test_no_weight_of_the_text_models_is_missing(system):
     assert load_model(FOLDER / system).count_params()
+
+
+def test_vit14_measures_a_patients_part_from_where_it_did_then(tmp_path):
+    manifest, random = open_bundle(FOLDER / "vit14").manifest, np.random.default_rng(0)
+    labels, side = manifest.labels, manifest.preprocessing.size
+    network = Vit14Run.stack_layers(Vit14Run.settings_type.checked(manifest.settings), len(labels))
+    model = network.model()
+    model.set_weights([random.normal(0, 0.1, weight.shape) for weight in model.weights])
+    write_bundle(tmp_path / "old", manifest, {WEIGHTS_FILE: to_store(model)})
+    inputs = [random.normal(size=(1, side, side, 1)), Patient("F", age=60).vector(labels)[None]]
+    then = np.array([[-1, -1, -1, *np.ones(len(labels)), 0]])
+    logits = np.asarray(model(inputs)["logits"] - network.auxiliary(then))
+    expected = calibrated(logits, manifest.operating_points, multiclass=False)
+    np.testing.assert_allclose(load_model(tmp_path / "old")(inputs), expected, atol=1e-4)

@@ -4,21 +4,27 @@ from itertools import product
 
 import keras
 import numpy as np
+import pandas as pd
 import pytest
 import safetensors.numpy
 from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.metrics import f1_score
 
+from kit.datasets.studies import Studies
 from kit.labels import FINDINGS
 from kit.models import build_model
-from kit.serving.report import Grounder
+from kit.serving.bundle import open_bundle
+from kit.serving.findings import Finding
+from kit.serving.report import Facts, Grounder, fixed_draft
 from kit.serving.search import beam_search
 from kit.systems.report import metrics
+from kit.systems.report.agreement import agreement
 from kit.systems.report.evaluate import UNSEEN_CLAIM
 from kit.systems.report.model import MaskedSparseCrossentropy, stack_layers
 from kit.systems.report.train import SYSTEM
 from kit.text import grammar
+from kit.text.grammar import Claim
 from kit.text.labeller import Labeller
 from kit.text.words import END, START, Vocabulary, clean
 from tests.conftest import ROOT
@@ -117,15 +123,62 @@ def test_carrying_the_state_equals_reading_the_whole_prefix(decoder):
         state |= changed
 
 
-EVERY_CLAIM = [*grammar.claims(FINDINGS, FINDINGS), *(grammar.Claim((n,), False) for n in FINDINGS)]
+SIDED = [n for n in FINDINGS if n not in ("cardiomegaly", "hernia")]
+VALUES = {"present": 1, "possible": -1, "absent": 0}
+EVERY_CLAIM = [
+    *(Claim((name,), grade) for name in FINDINGS for grade in VALUES),
+    *(Claim((name,), grade, "left") for name in SIDED for grade in ("present", "possible")),
+    *grammar.claims([Claim((name,), "absent") for name in FINDINGS]),
+    *grammar.claims([Claim((name,), "possible") for name in FINDINGS]),
+    *grammar.claims([Claim((name,), "possible", "right") for name in SIDED]),
+]
+
+
+def graded(**grades):
+    """Each is a grade, perhaps followed by a side."""
+    pairs = ((label, text.partition(":")) for label, text in grades.items())
+    return [Finding(label, "", grade, 0.5, side=side) for label, (grade, _, side) in pairs]
 
 
 def test_the_labeller_reads_every_wording_of_the_grammar_as_it_is_meant():
     labeller = Labeller()
     for claim in EVERY_CLAIM:
-        for wording in (*claim.wordings(), claim.fixed_wording()):
-            assert labeller.values(wording) == dict.fromkeys(claim.labels, int(claim.present))
-            assert not UNSEEN_CLAIM.search(wording)
+        brief = [claim.in_brief()] * (claim.grade != "absent")
+        for wording in (*claim.wordings(), claim.fixed_wording(), *brief):
+            meant = dict.fromkeys(claim.labels, VALUES[claim.grade])
+            assert labeller.values(wording) == meant, wording
+            assert set(UNSEEN_CLAIM.findall(wording)) == {claim.side} - {""}
+
+
+def test_no_limitation_or_ratio_reads_as_a_finding():
+    faults = open_bundle("quality").manifest.labels
+    assert Labeller().values(fixed_draft(Facts([], 0.62, faults)).text) == {}
+
+
+def test_cardiomegaly_is_not_denied_beside_a_high_ratio():
+    drafts = (fixed_draft(Facts(graded(cardiomegaly="absent"), ratio)) for ratio in (0.504, 0.51))
+    assert [Labeller().values(draft.text) for draft in drafts] == [{"cardiomegaly": 0}, {}]
+
+
+def test_urgent_findings_lead_and_one_opacity_is_worded_once():
+    findings = graded(
+        cardiomegaly="present",
+        mass="present:left",
+        nodule="possible",
+        infiltration="possible:right",
+        consolidation="possible:right",
+        pneumothorax="possible:left",
+        pneumonia="absent",
+        effusion="absent",
+        edema="indeterminate",
+    )
+    assert fixed_draft(Facts(findings, 0.564, ["apex_cut_off"])).text == (
+        "Findings: There may be a left pneumothorax. There is evidence of a left lung mass. There "
+        "may be consolidation or infiltrate in the right lung. There is evidence of cardiomegaly. "
+        "There is no evidence of pleural effusion. The cardiothoracic ratio is estimated at 0.56."
+        "\n\nImpression: Possible left pneumothorax. Left lung mass. Possible consolidation or "
+        "infiltrate in the right lung. Cardiomegaly. The reading is limited by a cut-off apex."
+    )
 
 
 def test_the_decoder_chooses_the_wording_and_a_fixed_one_stands_in():
@@ -137,39 +190,54 @@ def test_the_decoder_chooses_the_wording_and_a_fixed_one_stands_in():
         logits[np.arange(len(logits)), np.array(vocabulary.encode(liked * 9)[1:])[state["at"]]] = 9
         return logits, {"at": state["at"] + 1}
 
-    called = {"pneumothorax": "present", "mass": "absent", "own_label": "present"}
-    draft = Grounder(vocabulary).draft(called, step, {"at": np.zeros(1, int)}, width=5)
+    facts = Facts(graded(pneumothorax="present", mass="absent", own_label="present"))
+    draft = Grounder(vocabulary).draft(facts, step, {"at": np.zeros(1, int)}, width=5)
     assert (draft.sentences, draft.fixed) == (3, 2)
     assert draft.text == (
         "Findings: A pneumothorax is noted. There is evidence of own label. There is no evidence "
-        "of lung mass.\n\nImpression: Pneumothorax and own label."
+        "of mass.\n\nImpression: Pneumothorax. Own label."
     )
 
 
-CALLS = st.fixed_dictionaries(
-    dict.fromkeys(
-        FINDINGS, st.sampled_from(["present", "absent", "indeterminate", "not validated"])
-    )
+GRADES = st.fixed_dictionaries(
+    dict.fromkeys(FINDINGS, st.sampled_from([*VALUES, "indeterminate", "not validated"]))
 )
+TEMPTING = ["small", "stable", "normal", "tube"]
+ANY_WORD = [w for claim in EVERY_CLAIM for w in clean(" ".join(claim.wordings()[:40]))] + TEMPTING
+RIVALS = [{"mass", "nodule"}, {"consolidation", "infiltration", "pneumonia"}]
 
 
-@given(CALLS, st.integers(0, 99))
-def test_whatever_a_decoder_offers_the_draft_says_only_what_was_called(called, seed):
-    tempting = ["left", "small", "stable", "normal", "tube", "possible"]
-    words = [
-        word for claim in EVERY_CLAIM for word in clean(" ".join(claim.wordings()[:40]))
-    ] + tempting
-    vocabulary, random = Vocabulary.of_patients([words], 1, 999), np.random.default_rng(seed)
+@given(GRADES, st.integers(0, 99))
+def test_whatever_a_decoder_offers_the_draft_says_only_what_was_graded(grades, seed):
+    vocabulary, random = Vocabulary.of_patients([ANY_WORD], 1, 999), np.random.default_rng(seed)
 
     def step(tokens, _):
         return random.normal(0, 2, (len(tokens), len(vocabulary))).astype(np.float32), {}
 
-    draft = Grounder(vocabulary).draft(called, step, {"any": np.zeros(1)}, width=3)
-    meant = {"present": 1, "absent": 0}
-    assert Labeller().values(draft.text) == {n: meant[c] for n, c in called.items() if c in meant}
+    draft = Grounder(vocabulary).draft(Facts(graded(**grades)), step, {"any": np.zeros(1)}, width=3)
+    said, meant = Labeller().values(draft.text), {n: VALUES.get(g) for n, g in grades.items()}
+    assert said.items() <= meant.items()
+    for name in {name for name in meant if meant[name] is not None} - said.keys():
+        assert any(said.get(rival) for group in RIVALS if name in group for rival in group)
     assert not UNSEEN_CLAIM.search(draft.text)
     assert draft.text.startswith("Findings: ") and "\n\nImpression: " in draft.text
-    assert draft.indeterminate == [name for name, call in called.items() if call == "indeterminate"]
+    assert draft.indeterminate == [name for name in grades if grades[name] == "indeterminate"]
+
+
+def test_agreement_with_the_labels_on_a_worked_example():
+    drafts = {
+        "There is an effusion. Possible pneumothorax. No mass.": {"effusion", "pneumothorax"},
+        "There is an effusion. There is edema. No mass. No nodule.": {"edema", "mass"},
+        "No pneumothorax.": {"pneumothorax"},
+        "No effusion.": set(),
+        "Possible nodule.": set(),
+        "No edema.": {"hernia"},
+    }
+    truth = pd.DataFrame([{n: n in found for n in FINDINGS} for found in drafts.values()])
+    rates = agreement(list(drafts), Studies.of(pd.DataFrame({"path": list("abcdef")}), truth))
+    assert [(round(rate["value"] * rate["of"]), rate["of"]) for rate in rates.values()] == [
+        (2, 3), (3, 6), (1, 2), (2, 6), (1, 2), (1, 3), (1, 2),
+    ]  # fmt: skip
 
 
 def test_rouge_and_cider_are_pycocoevalcaps():

@@ -10,13 +10,13 @@ from kit.datasets.matching import find_main_table, find_named, match_files
 from kit.datasets.studies import Box, Studies
 from kit.datasets.tables import cell_error, read_table, require_columns
 from kit.datasets.targets import read_flags
-from kit.labels import NORMAL, label_name
+from kit.labels import NORMAL, OPACITY, label_name
 
 log = logging.getLogger(__name__)
 
 # Its `Target` is an opacity that suggests pneumonia, so it serves models that have either label.
-_LABELS = ("pneumonia", "lung_opacity")
-_NOT_NORMAL = "no_lung_opacity_not_normal"
+_LABELS = ("pneumonia", OPACITY)
+CLASSES = (NORMAL, OPACITY, "no_lung_opacity_not_normal")
 
 
 def read(data: Path) -> Studies | None:
@@ -40,7 +40,7 @@ def read(data: Path) -> Studies | None:
         listed = read_table(classes_path, "patient_id")
         require_columns(listed, ("class",), classes_path)
         classes = listed["class"].map(label_name)
-        if (wrong := ~classes.isin((NORMAL, _LABELS[1], _NOT_NORMAL))).any():
+        if (wrong := ~classes.isin(CLASSES)).any():
             rule = "it must be Normal, Lung Opacity or No Lung Opacity / Not Normal"
             raise cell_error(classes_path, listed["class"], wrong, rule)
         classes = classes.groupby(listed["patient_id"]).first()

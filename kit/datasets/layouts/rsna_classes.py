@@ -8,12 +8,12 @@ import numpy as np
 import pandas as pd
 
 from kit.datasets.layouts.nih import film_name, read_regions
+from kit.datasets.layouts.rsna import CLASSES
 from kit.datasets.matching import find_named
 from kit.datasets.studies import Box, Studies
 from kit.datasets.tables import cell_error, read_table, require_columns
 from kit.labels import ABNORMAL, FINDINGS, NORMAL, OPACITY, label_name
 
-_CLASSES = (NORMAL, OPACITY, "no_lung_opacity_not_normal")
 _WORDS_FOR_OPACITY = ["infiltration", "consolidation"]
 
 
@@ -47,7 +47,7 @@ def _classes(folder: Path) -> pd.Series:
     rows = read_table(path, "image")
     require_columns(rows, ("rsna_class",), path)
     classes = rows["rsna_class"].map(label_name)
-    if (wrong := ~classes.isin([*_CLASSES, ""])).any():
+    if (wrong := ~classes.isin([*CLASSES, ""])).any():
         rule = "it must be Normal, Lung Opacity, No Lung Opacity / Not Normal, or empty"
         raise cell_error(path, rows["rsna_class"], wrong, rule)
     names = rows["image"].map(film_name)

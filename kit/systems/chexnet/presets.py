@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from kit.serving.bundle import shipped
+from kit.serving.manifest import ENSEMBLE
 from kit.training.augment import MILD_AUGMENTATION
 from kit.training.settings import MIXED_POOL
 
@@ -41,6 +43,19 @@ PRESETS = {
         "prevalence": "table",
     },
     "shipped": _FAST | MIXED_POOL | {"shrink": 0.43, "epochs": 7, "dropout": 0.1},
+    "screen": _FAST
+    | MIXED_POOL
+    | {
+        "backbone": "resnet18",
+        "size": 160,
+        "shrink": 0.2,
+        "trained_blocks": 3,
+        "teachers": shipped(ENSEMBLE),
+        "teachers_see": "original",
+        "teacher_weight": 0.7,
+        "epochs": 8,
+        "batch_size": 32,
+    },
     "import": {"backbone": "densenet121", "epochs": 0, "learning_rate": 1e-4},
     "tiny": {
         "backbone": "tiny_densenet",

@@ -9,6 +9,7 @@ from kit.training.settings import FindingSettings
 class ChexnetRun(ClassifierRun[FindingSettings]):
     name, settings_type, presets = "chexnet", FindingSettings, PRESETS
     stack_layers = staticmethod(stack_layers)
+    scores_abnormality = True
 
 
 SYSTEM = ChexnetRun

@@ -88,8 +88,9 @@ def _parent_encoder(fitted: Fitted) -> _Encoder | None:
     networks, settings = fitted.networks, fitted.networks.settings
     for parent in fitted.start.bundles:
         theirs = parent.manifest
-        found = theirs.system, theirs.settings.get("pooling_sharpness"), theirs.preprocessing
-        if found == ("chexnet", settings.pooling_sharpness, settings.preprocessing()):
+        found = theirs.system, theirs.settings.get("pooling_sharpness")
+        is_alike = found == ("chexnet", settings.pooling_sharpness)
+        if is_alike and settings.preprocessing().suits(theirs.preprocessing):
             layers = {"image": networks.heads["image"], "fusion": networks.heads["fusion_image"]}
             heads = {name: layer.kernel.numpy() for name, layer in layers.items()}
             return Classifier(parent.folder), "logits" if networks.by_scores else "features", heads

@@ -52,6 +52,7 @@ _FAST: dict[str, Any] = {
     "backbone": "densenet121",
     "weights": shipped("chexnet"),
     **NO_AUGMENTATION,
+    "trim_margins": True,
     "trim_borders": True,
     "pooling_sharpness": 1.0,
     "trained_blocks": 0,

@@ -10,14 +10,24 @@ import numpy as np
 import pandas as pd
 
 from kit.datasets.inputs import Input
+from kit.datasets.loading import load_studies
 from kit.datasets.matching import NO_FILE
-from kit.datasets.pairing import MATCHED_WITH, distinct_texts, load_pairs, whole_studies, with_texts
+from kit.datasets.pairing import (
+    MATCHED_WITH,
+    NoReports,
+    distinct_texts,
+    load_pairs,
+    whole_studies,
+    with_texts,
+)
+from kit.datasets.relabel import as_findings
 from kit.datasets.report_labels import stated_findings
 from kit.datasets.reports import read_reports
 from kit.datasets.scan import UNREADABLE
 from kit.datasets.studies import Studies
 from kit.datasets.tables import require_columns
 from kit.files import PathLike
+from kit.labels import FINDINGS as LABELS
 from kit.parallel import in_chunks, ordered_map, progress
 from kit.rendering import with_interval
 from kit.scoring.metrics import Metrics, bootstrap_weights
@@ -39,8 +49,10 @@ from kit.serving.predictions import columns
 from kit.serving.predictor import OK, Cells
 from kit.serving.report import BEAM_WIDTH, STUDIES_A_BATCH, Draft, Reporter, draft_cells
 from kit.serving.study import StudyFilms, encode_study
+from kit.systems.report.agreement import agreement, agreement_lines
 from kit.systems.report.metrics import compare_writers, most_typical, nearest, shuffled
-from kit.text.labeller import DENIED, PRESENT, nih_labeller
+from kit.text import grammar
+from kit.text.labeller import DENIED, PRESENT, UNCERTAIN, nih_labeller
 from kit.text.sections import FINDINGS, section
 
 # Side, place, size, earlier films, devices, history, and an all-clear.
@@ -52,14 +64,13 @@ UNSEEN_CLAIM = re.compile(
 )
 
 _PAGE = "report_evaluation.html"
-_CALL_OF = {PRESENT: "present", DENIED: "absent"}
+_VALUES = {grammar.PRESENT: PRESENT, grammar.POSSIBLE: UNCERTAIN, grammar.ABSENT: DENIED}
 findings_section = partial(section, name=FINDINGS)
 
 
 class _Written(NamedTuple):
     draft: Draft
     free_text: str
-    called: dict[str, str]
     features: np.ndarray
     film_hash: bytes
 
@@ -72,7 +83,11 @@ def evaluate_reporter(
 ) -> Metrics:
     model, _, out, split, where, _ = request
     reporter = Reporter(model, encoder, beam)
-    listed = load_targets(request, reports)
+    try:
+        listed = load_targets(request, reports)
+    except NoReports:  # The labels still say how far the drafts are right.
+        labelled = load_studies(request.data, where, request.uncertain, as_findings)
+        listed = frontal_in(labelled, split)
     return evaluate_pairs(reporter, listed, split, out, where)
 
 
@@ -82,38 +97,45 @@ def evaluate_pairs(
     chosen = rows_of_split(listed, split)
     scored = listed.select(chosen)
     studies, films = whole_studies(scored)
-    written, cells = _write_all(reporter, films)
-    truths = truth_cells(stated_findings(studies.table["report"]))
+    has_reports = bool((studies.table["report"] != "").any())
+    written, cells = _write_all(reporter, films, with_free_text=has_reports)
+    targets = studies.with_labels(LABELS).targets
+    truths = truth_cells(stated_findings(studies.table["report"]) if has_reports else targets)
     rows = [row | truth for own, truth in zip(cells, truths, strict=True) for row in own]
     studies = studies.exclude(np.array([w is None for w in written]), f"{UNREADABLE}see its row")
     left_out = scored.excluded_counts() | studies.excluded_counts()
     kept = [one for one in written if one]
-    writers = {
-        "grounded": [one.draft.text for one in kept],
-        "ungrounded": [one.free_text for one in kept],
-    }
-    writers["shuffled_images"] = shuffled(writers["ungrounded"])
-    features = np.array([one.features for one in kept])
+    drafts, free_texts = [one.draft.text for one in kept], [one.free_text for one in kept]
     studies = studies.usable().assign(film_hash=[one.film_hash for one in kept])
-    writers |= baselines(listed.select(~chosen), studies, reporter.encoder, features)
     metrics = describe_evaluation(reporter.bundle, studies, split, left_out, where)
     points = reporter.encoder.manifest.operating_points
     metrics["not_validated"] = [point.label for point in points if not point.validated]
-    metrics |= _score_writers(listed, studies, writers)
-    metrics |= {"beam": reporter.beam, "grounding": _check_drafts(kept)}
+    if has_reports:
+        writers = {"grounded": drafts, "ungrounded": free_texts}
+        writers["shuffled_images"] = shuffled(free_texts)
+        features = np.array([one.features for one in kept])
+        writers |= baselines(listed.select(~chosen), studies, reporter.encoder, features)
+        metrics |= _score_writers(listed, studies, writers)
+    rates = agreement(drafts, studies)
+    metrics |= {
+        "headline": "\n".join([*agreement_lines(rates), metrics.get("headline", "Scored")]),
+        "agreement": rates,
+        "beam": reporter.beam,
+        "grounding": _check_drafts(kept),
+    }
     if out:
         write_evaluation(out, metrics, _PAGE, {}, ([*columns(reporter), *truths[0]], rows))
     return metrics
 
 
 def _write_all(
-    reporter: Reporter, films: list[list[Input]]
+    reporter: Reporter, films: list[list[Input]], with_free_text: bool
 ) -> tuple[list[_Written | None], list[list[Cells]]]:
     def write(batch: Sequence[list[Input]]) -> list[tuple[_Written | None, list[Cells]]]:
         studies = [encode_pair(reporter.encoder, inputs) for inputs in batch]
         readable = [study for study in studies if study.frontals]
-        texts = iter(reporter.free_text(readable) if readable else ())
-        return [one(study, next(texts) if study.frontals else "") for study in studies]
+        texts = iter(reporter.free_text(readable) if readable and with_free_text else ())
+        return [one(study, next(texts, "") if study.frontals else "") for study in studies]
 
     def one(study: StudyFilms, free_text: str) -> tuple[_Written | None, list[Cells]]:
         if not study.frontals:
@@ -122,7 +144,7 @@ def _write_all(
         cells = draft_cells(draft, study)
         rows = [o.row() | (cells if o.status == OK else {}) for o in study.outcomes]
         film_hash = next(hash_of(outcome.film) for outcome in study.frontals if outcome.film)
-        return _Written(draft, free_text, reading.called, reading.features, film_hash), rows
+        return _Written(draft, free_text, reading.features, film_hash), rows
 
     batches = ordered_map(write, in_chunks(films, STUDIES_A_BATCH))
     each = list(
@@ -134,15 +156,20 @@ def _write_all(
 def _check_drafts(written: list[_Written]) -> Metrics:
     labeller = nih_labeller()
 
-    def differs(one: _Written) -> bool:
-        said = {name: _CALL_OF.get(v) for name, v in labeller.values(one.draft.text).items()}
-        called = {name: one.called.get(name) for name in labeller.labels}
-        return said != {name: call for name, call in called.items() if call in _CALL_OF.values()}
+    def differs(draft: Draft) -> bool:
+        claims = draft.facts.claims()
+        meant = {n: _VALUES[c.grade] for c in claims for n in c.labels if n in labeller.labels}
+        return labeller.values(draft.text) != meant
+
+    def has_unseen_claim(draft: Draft) -> bool:
+        seen = {claim.side for claim in draft.facts.claims()}
+        seen |= set(f"{draft.facts.ratio:.2f}".split(".") if draft.facts.ratio else ())
+        return not {word.lower() for word in UNSEEN_CLAIM.findall(draft.text)} <= seen
 
     return {
         "drafts": len(written),
-        "differ_from_the_calls": sum(map(differs, written)),
-        "with_unseen_claims": sum(bool(UNSEEN_CLAIM.search(one.draft.text)) for one in written),
+        "differ_from_the_calls": sum(differs(one.draft) for one in written),
+        "with_unseen_claims": sum(has_unseen_claim(one.draft) for one in written),
         "ungrounded_with_unseen_claims": sum(
             bool(UNSEEN_CLAIM.search(one.free_text)) for one in written
         ),

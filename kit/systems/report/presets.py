@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal
 from pydantic import Field
 
 from kit.serving.bundle import shipped
+from kit.serving.manifest import ENSEMBLE
 from kit.training.settings import AtLeastOne, PairedSettings, Share
 
 
@@ -44,7 +45,7 @@ PRESETS = {
         "keep": "val_loss",
         "precision": "float32",
     },
-    "shipped": _FAST | {"epochs": 20},
+    "shipped": _FAST | {"encoder": shipped(ENSEMBLE), "epochs": 16},
     "tiny": _FAST
     | {"width": 32, "depth": 1, "max_length": 40, "learning_rate": 1e-2, "phantoms": 120},
 }

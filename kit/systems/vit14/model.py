@@ -93,7 +93,7 @@ def _patient_network(settings: Vit14Settings, label_count: int) -> keras.Model:
     A dense layer over joined tokens is the sum of one over each, so the patient's part can be a
     graph of its own: other patient data then needs no second look at the image.
     """
-    unknown = Patient().vector([""] * label_count)
+    unknown = Patient().vector(["any label"] * label_count)
     known = keras.Input(unknown.shape, name="patient")
     used = np.arange(len(unknown)) < (
         len(unknown) if settings.patient_data == "with_history" else 3
