@@ -6,7 +6,8 @@ import pytest
 
 from kit.datasets.credits import credit
 from kit.datasets.layouts.nih_expert import read_readers
-from kit.datasets.loading import load_studies
+from kit.datasets.loading import load_for_model, load_studies
+from kit.datasets.relabel import abnormal_truth
 from kit.errors import KitError
 from kit.labels import FINDINGS
 
@@ -68,6 +69,18 @@ def test_readers_line_up_with_the_majority(tmp_path):
     studies = load_studies(folder)
     assert list(studies.table["split"]) == ["val", "test"]
     assert list(studies.targets["atelectasis"]) == list(studies.targets["abnormal"]) == [1, 0]
-    readers = read_readers(folder, studies)
+    readers = read_readers(folder, studies.table["path"])
     assert list(readers["7"]["atelectasis"]) == [0, 1]
     np.testing.assert_array_equal(readers["8"]["abnormal"], [np.nan, 0])
+
+
+def test_whether_a_film_shows_anything_outlives_the_choice_of_labels(nih, tmp_path):
+    few = write(tmp_path / "few", table="path,effusion\na.png,1\nb.png,0\n") / "table.csv"
+    for data, expected in (
+        ([nih, rsna(tmp_path)], [0, 1, 1, np.nan]),
+        (nih, [1, 1, 0, 1]),
+        (few, [np.nan, np.nan]),
+    ):
+        studies = load_for_model(data, False, ["effusion"], (), "mask")
+        np.testing.assert_array_equal(abnormal_truth(studies), expected)
+    assert list(abnormal_truth(studies, or_any_label=True)) == [1, 0]

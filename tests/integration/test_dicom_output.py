@@ -21,7 +21,7 @@ from kit.integration.capture import draw_capture
 from kit.integration.dicom_output import DicomWriter
 from kit.integration.result import Result
 from kit.read import read
-from kit.serving.report import fixed_draft
+from kit.serving.report import Facts, fixed_draft
 from tests.conftest import ROOT
 from tests.imaging.dicom_files import encoded
 from tests.integration.films import (
@@ -263,9 +263,9 @@ def test_an_update_has_a_draft_that_agrees_with_its_calls(study):
     def result(present, draft):
         return Result(
             findings=[
-                f._replace(call="present", probability=0.9)
+                f._replace(call="present", grade="present", probability=0.9)
                 if f.label == present
-                else f._replace(call="absent", probability=0.01)
+                else f._replace(call="absent", grade="absent", side="", probability=0.01)
                 for f in study.findings
             ],
             draft=draft,
@@ -275,7 +275,7 @@ def test_an_update_has_a_draft_that_agrees_with_its_calls(study):
     assert clear.after(mass).draft == mass.after(clear).draft == "A"
     both = edema.after(mass)
     assert {f.label for f in both.findings[:2]} == {"mass", "edema"}
-    assert both.draft == fixed_draft({f.label: f.call for f in both.findings}).text
+    assert both.draft == fixed_draft(Facts(both.findings)).text
 
 
 def test_read_starts_without_the_dicom_and_service_libraries():

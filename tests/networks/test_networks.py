@@ -27,7 +27,16 @@ def outputs(name, folder, size):
 
 
 @pytest.mark.parametrize(
-    "name", ["vit_b16", "dinov2_s", "densenet121", "densenet121_bn", "resnet50", "inception_v3"]
+    "name",
+    [
+        "vit_b16",
+        "dinov2_s",
+        "densenet121",
+        "densenet121_bn",
+        "resnet18",
+        "resnet50",
+        "inception_v3",
+    ],
 )
 def test_pretrained_weights_give_the_reference_outputs(name):
     try:

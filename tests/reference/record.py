@@ -33,6 +33,7 @@ def pretrained():
         yield f"{name}.attention", result.attentions[-1][:, :, 0, 1:].mean(dim=1)
     for name, hub_id, normalisation in (
         ("densenet121", "densenet121.tv_in1k", IMAGENET),
+        ("resnet18", "resnet18.tv_in1k", IMAGENET),
         ("resnet50", "resnet50.a1_in1k", IMAGENET),
         ("inception_v3", "inception_v3.tv_in1k", SYMMETRIC),
     ):

@@ -63,6 +63,28 @@ def test_validation_needs_ten_positives_and_an_auroc_above_chance():
     assert [point.validated for point in fit(logits, val(targets))] == [True, False, False]
 
 
+def test_a_label_that_ranks_well_but_is_hardly_ever_called_is_not_validated():
+    targets = np.r_[np.ones(30), np.zeros(170)][:, None]
+    (point,) = fit(np.r_[np.full(30, 1), np.full(20, 2), np.zeros(150)][:, None], val(targets))
+    assert not point.validated and "finds 0% of val's cases" in point.not_validated_because
+
+
+def test_a_call_is_stated_only_where_val_bears_it_out():
+    random = np.random.default_rng(0)
+    targets = (random.random((2000, 2)) < 0.1).astype(float)
+    logits = random.normal(size=targets.shape) + targets * (3, 0.6)
+    strong, weak = points = fit(logits, val(targets), "0=0.1,1=0.6")
+    stated = calibrated(logits, points, False)[:, 0] > strong.stated_above
+    assert strong.stated_above == 0.5 and targets[stated, 0].mean() > 0.7
+    assert weak.stated_above == 1
+
+
+def test_classes_can_be_taken_as_equally_common_or_half_way_there():
+    studies = val(np.eye(2).repeat([90, 10], axis=0), multiclass=True)
+    rates = [stated_prevalence(how, studies, studies)["1"] for how in ("data", "tempered", "equal")]
+    assert rates == pytest.approx([0.1, 0.25, 0.5])
+
+
 def test_a_class_from_a_source_without_negatives_is_not_validated():
     targets = np.eye(3).repeat(20, axis=0)
     points = fit(targets * 5, val(targets, True, ["mixed"] * 40 + ["alone"] * 20))

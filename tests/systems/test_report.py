@@ -75,8 +75,10 @@ def test_a_studys_films_share_one_report_and_its_lateral_is_the_second_image(run
     assert table["status"].tolist() == ["ok", "ok", "skipped: lateral view", "ok"]
     assert table["report"][0] == table["report"][3]
     for row in table.query("status == 'ok'").itertuples():
-        present = [name for name, value in nih_labeller().values(row.report).items() if value == 1]
-        assert sorted(present) == sorted(filter(None, row.findings.split("|")))
+        said, called = nih_labeller().values(row.report), row.findings.split("|")
+        assert {name for name in said if said[name]} <= set(called)
+        assert {name for name in said if said[name] == -1} <= set(row.possible.split("|"))
+        assert any(said.values()) == any(called)
     encoder, inputs = Reporter(run.folder).encoder, [Input(str(tmp_path / name)) for name in "adc"]
     lateral = encoder.read(
         encode_study(encoder, [Input(str(save_film(tmp_path / "c.png", 2)))]).frontals[0].film
@@ -140,6 +142,15 @@ def test_another_tools_reports_are_scored_without_the_films(tmp_path):
     scores = figures["writers"]
     assert scores["table"]["bleu_4"] == scores["table"]["clinical_micro_f1"]["value"] == 1
     assert scores["shuffled_images"]["clinical_micro_f1"]["value"] == 0
+
+
+def test_drafts_are_scored_against_labels_alone(run, tmp_path):
+    result = command("evaluate", run.folder, "--data", run.folder / "phantoms", "--out", tmp_path)
+    assert result.returncode == 0, result.stderr
+    metrics = json.loads((tmp_path / "metrics.json").read_text())
+    assert "writers" not in metrics and metrics["agreement"]["statements_a_film"]["of"] > 0
+    for text in (result.stdout, (tmp_path / "report.html").read_text()):
+        assert "Denials that they contradict" in text
 
 
 def test_films_without_reports_are_told_about_matching(run):
