@@ -178,7 +178,7 @@ def _stated_above(targets: np.ndarray, scores: np.ndarray) -> float:
     """The lowest probability from one half up, above which enough of these calls are right."""
     for threshold in np.unique(np.r_[0.5, scores[scores > 0.5]]):
         above = targets[(scores > threshold) & ~np.isnan(targets)]
-        if len(above) >= MIN_POSITIVES / 2 and above.mean() >= STATED_PPV:
+        if len(above) >= MIN_POSITIVES and above.mean() >= STATED_PPV:
             return float(threshold)
     return 1.0
 
