@@ -89,7 +89,9 @@ def main(
     if sheet:
         Image.fromarray(contact_sheet(outcomes)).save(sheet)
     print(Counter(o.reading.cause or "measured" if o.reading else o.status for o in outcomes))
-    gated = sum(not (o.reading and o.reading.is_surely_a_chest) for o in outcomes)
+    gated = sum(
+        not (isinstance(o.reading, Anatomy) and o.reading.is_surely_a_chest) for o in outcomes
+    )
     print(f"The gate looked at {gated} of {len(outcomes)} films")
     if not changes:
         return

@@ -18,10 +18,10 @@ from kit.integration.listening import (
     LOOPBACK,
     Address,
     need_extra,
-    reuse_large_buffers,
     without_values,
 )
 from kit.integration.spool import Spool
+from kit.parallel import tune_process
 from kit.serving.study_reader import StudyReader
 
 _PORT, _WAIT_SECONDS, _SPOOL_GB = 11112, 10.0, 20.0
@@ -84,7 +84,7 @@ def _command(
     threading.excepthook = lambda failure: cli.log.warning(
         "An association failed: %s.", without_values(failure.exc_value or Exception())
     )
-    reuse_large_buffers()
+    tune_process()
     node(send_to, spool, port, wait, host, allow or (), spool_gb, model or (), stop)
 
 

@@ -1,7 +1,9 @@
 """Ordered work on several threads, and progress bars."""
 
+import ctypes
 import math
 import os
+import platform
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -17,6 +19,7 @@ Items = TypeVar("Items", bound=Any)  # A list or an array.
 
 _CGROUP = Path("/sys/fs/cgroup")
 _QUOTA_FILES = (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"])  # v2 and v1.
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # From malloc.h.
 
 
 def core_count() -> int:
@@ -29,6 +32,18 @@ def core_count() -> int:
             if quota > 0:
                 return min(cores or 1, math.ceil(quota / period))
     return cores or 1
+
+
+def tune_process() -> None:
+    """For reading a film on each core. It holds for the whole process, so only commands call it."""
+    import cv2
+
+    cv2.setNumThreads(1)  # Its own threads would find every core taken.
+    # glibc gives a film's buffers back to the system, and faulting in the next is slow.
+    if platform.libc_ver()[0] == "glibc":
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(_M_MMAP_THRESHOLD, 2**25)
+        mallopt(_M_TRIM_THRESHOLD, 2**28)
 
 
 def ordered_map(function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:

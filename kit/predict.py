@@ -14,6 +14,7 @@ from kit import cli, outputs
 from kit.errors import KitError
 from kit.files import PathLike, as_paths
 from kit.outputs import Kind, Output
+from kit.parallel import tune_process
 from kit.serving import predictions
 from kit.serving.predictions import MASK, Entry, expect, journalled, list_inputs
 from kit.serving.predictor import NO_HEAT_MAPS, Predictor
@@ -126,6 +127,7 @@ def _command(
     ] = False,
 ) -> None:
     """Write one row for each file. The same command resumes an interrupted run."""
+    tune_process()
     options = cli.those_set(encoder=encoder, beam=beam, ungrounded=ungrounded)
     with _predicted(model, paths, out, features, heat_maps, masks, options) as (predictor, rows):
         counts = Counter(row["status"].split(":")[0] for row in rows)

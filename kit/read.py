@@ -18,7 +18,7 @@ from kit.files import PathLike, as_paths
 from kit.imaging.discovery import is_document, is_table
 from kit.imaging.reader import read_ids
 from kit.outputs import Kind, Output
-from kit.parallel import ordered_map, progress
+from kit.parallel import ordered_map, progress, tune_process
 from kit.serving.predictions import expect, journalled, list_inputs, write_rows
 from kit.serving.predictor import OK
 from kit.serving.study_output import (
@@ -155,6 +155,7 @@ def _command(
     ] = None,
 ) -> None:
     """Gate, quality, findings and a draft for each study. With --csv, the same command resumes."""
+    tune_process()
     counts: Counter[str] = Counter()
     not_validated: dict[str, None] = {}
     for summary in _read(paths, report, out, csv, model or (), ids, beam, dicom):

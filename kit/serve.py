@@ -9,7 +9,8 @@ from kit import NOT_A_DEVICE, cli
 from kit.errors import KitError
 from kit.files import PathLike
 from kit.imaging.isolation import start_worker
-from kit.integration.listening import LOOPBACK, Address, need_extra, reuse_large_buffers
+from kit.integration.listening import LOOPBACK, Address, need_extra
+from kit.parallel import tune_process
 from kit.serving.study_reader import StudyReader
 
 TOKEN_VARIABLE = "CXRKIT_TOKEN"
@@ -52,7 +53,7 @@ def _command(
     model: cli.AdditionalModels = None,
 ) -> None:
     """POST /v1/read takes `files` and a `report`, and gives what `kit.read --json` prints."""
-    reuse_large_buffers()
+    tune_process()
     serve(port, host, token, model or ())
 
 

@@ -2,12 +2,16 @@
 
 import re
 import unicodedata
-from dataclasses import dataclass
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field, replace
+from typing import Any, TypeVar
 
 import cv2
 import numpy as np
 
 from kit.errors import RefusedImage
+
+Result = TypeVar("Result")
 
 MAX_PIXELS = 80_000_000
 MIN_SIDE = 16
@@ -47,11 +51,27 @@ class Film:
     body_part: str = ""  # Only if the header names one that is not the chest.
     may_be_infant: bool = False  # An age of 0, which is also written for "unknown".
     pixel_aspect: float = 1.0  # A pixel's height over its width.
+    _done: dict[Hashable, Any] | None = field(default=None, init=False, repr=False, compare=False)
 
     @property
     def full_shape(self) -> tuple[int, ...]:
         """The upright film's height and width, of which `pixels` may be a reduction."""
         return self.stored_shape or self.pixels.shape
+
+    def shared(self) -> "Film":
+        """The same film for several models. It keeps what is done `once`, so it is read-only."""
+        film = replace(self, pixels=self.pixels.view())
+        film.pixels.flags.writeable = False
+        object.__setattr__(film, "_done", {})
+        return film
+
+    def once(self, key: Hashable, work: Callable[[], Result]) -> Result:
+        """`key` names all that decides the result, but the film. Only a `shared` one keeps it."""
+        if self._done is None:
+            return work()
+        if key not in self._done:
+            self._done[key] = work()
+        return self._done[key]
 
 
 def check_size(width: int, height: int) -> None:
@@ -83,7 +103,8 @@ def mend(values: np.ndarray) -> tuple[np.ndarray, float, float]:
     Each row's extremes give them away, and cost no more than the film's own.
     """
     for rounds_left in (2, 1, 0):  # A very hot pixel makes a dead one look near.
-        lows, highs = values.min(axis=1).astype(float), values.max(axis=1).astype(float)
+        rows = values.ravel(), np.arange(0, values.size, values.shape[1])  # Twice `axis=1`'s speed.
+        lows, highs = (end.reduceat(*rows).astype(float) for end in (np.minimum, np.maximum))
         low, high = lows.min(), highs.max()
         if not (rounds_left and np.isfinite([low, high]).all()):
             break

@@ -45,11 +45,12 @@ class _Worker:
             env=os.environ | _ENVIRONMENT,
             start_new_session=True,  # Ctrl-C is for the parent, and is no fault of the file.
         )
-        if sys.platform == "linux" and self.process.stdin:
+        if sys.platform == "linux":
             import fcntl
 
-            with suppress(OSError):  # An upload goes through in a sixteenth of the turns.
-                fcntl.fcntl(self.process.stdin, fcntl.F_SETPIPE_SZ, 2**20)
+            for pipe in filter(None, (self.process.stdout, self.process.stdin)):
+                with suppress(OSError):  # A film goes through in a sixteenth of the turns.
+                    fcntl.fcntl(pipe, fcntl.F_SETPIPE_SZ, 2**20)
 
     def call(self, function: Callable[..., object], arguments: tuple[object, ...]) -> Any:
         calls, answers = self.process.stdin, self.process.stdout

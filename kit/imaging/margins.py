@@ -4,6 +4,7 @@
 beyond it, so it need not know what else the margins hold. Anatomy has no such edge, however white.
 """
 
+from functools import cache
 from typing import NamedTuple
 
 import cv2
@@ -60,9 +61,10 @@ def find_radiograph(pixels: np.ndarray) -> Box:
     row, column = _amid_anatomy(sums)
     reach = max(min(pixels.shape) // 8, 1)
     span = (max(column - reach, 0), min(column + reach, pixels.shape[1]))
+    columns_within = cache(lambda span: _extent(sums.T, span, column))
     for _ in range(3):  # Rows are judged between the columns found so far, and the other way round.
         rows = _extent(sums, span, row)
-        columns = _extent(sums.T, rows.inner, column)
+        columns = columns_within(rows.inner)
         if columns.inner == span:
             break
         span = columns.inner
@@ -74,8 +76,11 @@ def find_radiograph(pixels: np.ndarray) -> Box:
 
 
 def within_black_borders(pixels: np.ndarray) -> Box:
-    lit = pixels > _BORDER_LEVEL
-    rows, columns = (np.flatnonzero(lit.mean(axis=axis) > _LIT_SHARE) for axis in (1, 0))
+    lit = (pixels > _BORDER_LEVEL).view(np.uint8)  # Narrow integers add up many times faster.
+    rows, columns = (
+        np.flatnonzero(lit.sum(axis, np.min_scalar_type(length)) / length > _LIT_SHARE)
+        for axis, length in ((1, lit.shape[1]), (0, lit.shape[0]))
+    )
     height, width = pixels.shape
     if len(rows) < height / 4 or len(columns) < width / 4:
         return Box(0, height, 0, width)
@@ -100,7 +105,7 @@ def _extent(sums: np.ndarray, span: tuple[int, int], middle: int) -> _Extent:
     cuts = np.unique(np.linspace(*span, _SEGMENTS + 1).astype(int))
     lines = (np.diff(np.diff(sums[:, cuts].T, axis=0)) / np.diff(cuts)[:, None]).astype(np.float32)
     ends, has_text = [], False
-    for outwards in (lines[:, middle::-1], lines[:, middle:]):
+    for outwards in (lines[:, middle::-1].copy(), lines[:, middle:]):
         edge = _lines_to_edge(outwards)
         black = np.flatnonzero(outwards[:, 1:edge].max(axis=0) <= _BLACK) + 1
         ends.append((edge, int(black[0]) if len(black) else edge))

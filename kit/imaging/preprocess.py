@@ -6,7 +6,7 @@ import cv2
 import numpy as np
 from pydantic import BaseModel, ConfigDict
 
-from kit.imaging.film import MODEL_SIDE, shrink
+from kit.imaging.film import MODEL_SIDE, Film, shrink
 from kit.imaging.margins import find_radiograph, within_black_borders
 
 _CLIPPED_SHARE = 0.005
@@ -46,14 +46,29 @@ class Region(NamedTuple):
 
 def prepare(pixels: np.ndarray, steps: Preprocessing) -> tuple[np.ndarray, Region]:
     """The square 8-bit image for the network, and the part of the film that it shows."""
-    pixels = shrink(pixels, steps.least_side)
-    (height, width), top, left = pixels.shape, 0, 0
+    pixels, region = trim(Film(pixels), steps)
+    return to_square(pixels, steps), region
+
+
+def trim(film: Film, steps: Preprocessing) -> tuple[np.ndarray, Region]:
+    """The first half of `prepare`, which models of any size can share."""
+
+    def cut() -> tuple[np.ndarray, Region]:
+        pixels = shrink(film.pixels, steps.least_side)
+        (height, width), top, left = pixels.shape, 0, 0
+        for find in finders:
+            box = find(pixels)
+            pixels, top, left = pixels[box.slices], top + box.top, left + box.left
+        bottom, right = top + pixels.shape[0], left + pixels.shape[1]
+        return pixels, Region(left / width, top / height, right / width, bottom / height)
+
     trims = {find_radiograph: steps.trim_margins, within_black_borders: steps.trim_borders}
-    for find in filter(trims.get, trims):
-        box = find(pixels)
-        pixels, top, left = pixels[box.slices], top + box.top, left + box.left
-    bottom, right = top + pixels.shape[0], left + pixels.shape[1]
-    region = Region(left / width, top / height, right / width, bottom / height)
+    finders = tuple(filter(trims.get, trims))
+    return film.once((steps.least_side, finders), cut)
+
+
+def to_square(pixels: np.ndarray, steps: Preprocessing) -> np.ndarray:
+    """The second half of `prepare`."""
     image = _stretch(resize(pixels, steps.size, steps.size))
     if steps.equalise:
         image = cv2.equalizeHist(image)
@@ -62,7 +77,7 @@ def prepare(pixels: np.ndarray, steps: Preprocessing) -> tuple[np.ndarray, Regio
     if steps.clahe_clip:
         tiles = (steps.clahe_tiles, steps.clahe_tiles)
         image = cv2.createCLAHE(steps.clahe_clip, tiles).apply(image)
-    return image, region
+    return image
 
 
 def to_input(images: np.ndarray) -> np.ndarray:

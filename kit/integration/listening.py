@@ -1,9 +1,7 @@
 """What the two services share: their libraries, where they listen, and what they may log."""
 
-import ctypes
 import ipaddress
 import logging
-import platform
 import socket
 import traceback
 from importlib.util import find_spec
@@ -13,7 +11,6 @@ from kit.errors import KitError
 
 LOOPBACK = "127.0.0.1"
 
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # From malloc.h.
 _EXTRAS = {"node": ("pynetdicom",), "serve": ("fastapi", "uvicorn", "python_multipart")}
 
 
@@ -44,14 +41,6 @@ def need_extra(name: str) -> None:
     if missing := [library for library in _EXTRAS[name] if not find_spec(library)]:
         remedy = f'pip install ".[{name}]"'
         raise KitError(f"kit.{name} needs {', '.join(missing)}; in the kit's folder, run: {remedy}")
-
-
-def reuse_large_buffers() -> None:
-    """glibc gives a film's buffers back to the system, and faulting in the next is slow."""
-    if platform.libc_ver()[0] == "glibc":
-        mallopt = ctypes.CDLL(None).mallopt
-        mallopt(_M_MMAP_THRESHOLD, 2**25)
-        mallopt(_M_TRIM_THRESHOLD, 2**28)
 
 
 def silence(*libraries: str) -> None:

@@ -4,7 +4,7 @@ The network sees the film twice: whole, to find the chest, and then the chest al
 depends neither on what lies around the chest, nor on the picture's size or proportions.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import cv2
@@ -15,7 +15,7 @@ from kit.datasets.patient import NOTHING_KNOWN, Patient
 from kit.errors import KitError
 from kit.files import PathLike
 from kit.imaging.film import Film, shrink
-from kit.imaging.preprocess import Region, prepare, resize, to_input
+from kit.imaging.preprocess import Region, resize, to_input, to_square, trim
 from kit.serving.bundle import SHIPPED_PREFIX
 from kit.serving.predictor import Cells, Predictor, Reading
 
@@ -90,6 +90,7 @@ class Anatomy(Reading):
 
     @property
     def is_surely_a_chest(self) -> bool:
+        """An upright frontal one, so that it needs no gate."""
         return bool(self.lines and self.fills_the_film and self.probabilities.min() > _SURE)
 
     @property
@@ -156,9 +157,6 @@ class Segmenter(Predictor):
             raise KitError(f"{model} is a {self.manifest.system} model; this needs an anatomy one")
         self.encoder, self.labels = self, list(PARTS)
         self._graph, self._steps = self.bundle.graph(GRAPH), self.manifest.preprocessing
-        self._untrimmed = self._steps.model_copy(
-            update={"trim_margins": False, "trim_borders": False}
-        )
 
     @property
     def columns(self) -> list[str]:
@@ -170,21 +168,25 @@ class Segmenter(Predictor):
 
     def read(self, film: Film, patient: Patient = NOTHING_KNOWN) -> Anatomy:
         """What `patient` leaves open is taken from the film's header."""
-        image, exposed = prepare(shrink(film.pixels, 2 * self._steps.size), self._steps)
-        region, planes = exposed, self._forward(image)
+        anatomy, known = film.once(self, lambda: self._outline(film)), patient.or_from_header(film)
+        age = 0 if known.age is None and film.may_be_infant else known.age
+        return replace(anatomy, view=known.view, age=age)
+
+    def _outline(self, film: Film) -> Anatomy:
+        pixels, exposed = trim(film, self._steps)
+        region, (image, planes) = exposed, self._forward(pixels)
         for done in range(_MORE_PASSES):
             chest = _around_chest(planes, region, exposed, film.pixels.shape)
             # One more is usually enough, but a small chest is at first found only roughly.
             if chest is None or (done and _is_near(chest, region)):
                 break
             pixels = film.pixels[_slices(chest, film.pixels.shape)]
-            image, _ = prepare(shrink(pixels, 2 * self._steps.size), self._untrimmed)
-            region, planes = chest, self._forward(image)
+            region, (image, planes) = chest, self._forward(pixels)
         certainty = np.array([cv2.mean(plane, _binary(plane))[0] for plane in planes])
         is_chest = certainty.all() and certainty.max() > _SURE and is_in_order(planes)
         lines = _lines(planes, region) if is_chest else ()
         cause = _why_no_ratio(planes, certainty, lines, image) if lines else IMPLAUSIBLE
-        known, none = patient.or_from_header(film), np.empty(0, np.float32)
+        none = np.empty(0, np.float32)
         return Anatomy(
             self.labels,
             logits=none,
@@ -196,14 +198,15 @@ class Segmenter(Predictor):
             fills_the_film=_area(region) > _LEAST_AREA * _area(exposed),
             cause=cause,
             lines=() if cause else lines,
-            view=known.view,
-            age=0 if known.age is None and film.may_be_infant else known.age,
+            view="",
+            age=None,
         )
 
-    def _forward(self, image: np.ndarray) -> np.ndarray:
-        """A plane a part."""
+    def _forward(self, pixels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The network's image, and a plane a part."""
+        image = to_square(shrink(pixels, 2 * self._steps.size), self._steps)
         cells = self._graph(to_input(image))["probabilities"]
-        return np.array([_largest_piece(plane) for plane in cv2.split(cells)[1:]])
+        return image, np.array([_largest_piece(plane) for plane in cv2.split(cells)[1:]])
 
 
 def is_in_order(planes: np.ndarray) -> bool:

@@ -12,7 +12,7 @@ from kit.datasets.patient import NOTHING_KNOWN, UNKNOWN, Patient
 from kit.errors import KitError
 from kit.files import PathLike
 from kit.imaging.film import Film
-from kit.imaging.preprocess import prepare, resize, to_input
+from kit.imaging.preprocess import Region, resize, to_input, to_square, trim
 from kit.labels import ABNORMAL
 from kit.serving.bundle import (
     ENCODER_FOLDER,
@@ -25,6 +25,8 @@ from kit.serving.bundle import (
 )
 from kit.serving.decisions import OperatingPoint, abnormality_logit, calibrated, decide
 from kit.serving.predictor import Cells, Predictor, Reading, probability_cells
+
+Outputs = dict[str, np.ndarray]
 
 _FIELDS = {"grid": "feature_map", "maps": "activation_maps"}  # By the names that graphs store.
 FURTHER_LOGITS = "further_logits"  # An output: of targets that were learned, and are not served.
@@ -50,8 +52,8 @@ class Classifier(Predictor):
 
     def read(self, film: Film, patient: Patient = NOTHING_KNOWN) -> Reading:
         """What `patient` leaves open is taken from the film's header."""
-        image, region = prepare(film.pixels, self.manifest.preprocessing)
-        outputs = {_FIELDS.get(name, name): value for name, value in self.forward(image).items()}
+        image, region, main = self._encode(film)
+        outputs = {_FIELDS.get(n, n): value for n, value in self._averaged(image, main).items()}
         probabilities, calls = self.decide(outputs["logits"], patient.or_from_header(film))
         reading = Reading(
             self.labels, probabilities=probabilities, calls=calls, region=region, **outputs
@@ -60,6 +62,20 @@ class Classifier(Predictor):
             return reading
         score = calibrated(self.abnormality_logit(reading), [point], multiclass=False).item()
         return replace(reading, abnormality=float(f"{score:.6g}"))
+
+    def feature_map(self, film: Film) -> np.ndarray:
+        """The main graph's, for which an ensemble's other graphs need not run."""
+        return self._encode(film)[2]["grid"]
+
+    def _encode(self, film: Film) -> tuple[np.ndarray, Region, Outputs]:
+        steps = self.manifest.preprocessing
+
+        def encode() -> tuple[np.ndarray, Region, Outputs]:
+            pixels, region = trim(film, steps)
+            image = to_square(pixels, steps)
+            return image, region, self.forward_main(image)
+
+        return film.once((self.checksum, steps), encode)
 
     def abnormality_logit(self, reading: Reading) -> np.ndarray:
         further = () if reading.further_logits is None else reading.further_logits
@@ -70,12 +86,17 @@ class Classifier(Predictor):
         reading = self.read(film, given.patient)
         return reading, probability_cells(reading)
 
-    def forward(self, image: np.ndarray) -> dict[str, np.ndarray]:
+    def forward(self, image: np.ndarray) -> Outputs:
         """The raw outputs for an image that is already prepared."""
-        main = self._graphs[MAIN_GRAPH](to_input(image))
+        return self._averaged(image, self.forward_main(image))
+
+    def forward_main(self, image: np.ndarray) -> Outputs:
+        return self._graphs[MAIN_GRAPH](to_input(image))
+
+    def _averaged(self, image: np.ndarray, main: Outputs) -> Outputs:
         if not self.partners:
             return main
-        each = [main]
+        each = [dict(main)]
         each += [self._graphs[n](to_input(resize(image, s, s))) for n, s in self.partners.items()]
         finest = max(outputs["maps"].shape[:2] for outputs in each)
         for outputs in each:

@@ -8,7 +8,7 @@ linear model tells a mirrored film, which is read with a caution.
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -20,12 +20,12 @@ from kit.imaging.film import LATERAL, Film
 from kit.imaging.margins import find_radiograph
 from kit.imaging.reader import read_film
 from kit.parallel import ordered_map, progress
-from kit.serving.anatomy import MIRRORED
+from kit.serving.anatomy import MIRRORED, Segmenter
 from kit.serving.bundle import shipped
 from kit.serving.classifier import Classifier
 from kit.serving.decisions import activate
 from kit.serving.manifest import Manifest
-from kit.serving.predictor import LATERAL_VIEW, Check, Reading
+from kit.serving.predictor import LATERAL_VIEW, Check
 
 if TYPE_CHECKING:  # Prediction starts sooner without pandas.
     from kit.datasets.studies import Studies
@@ -79,30 +79,21 @@ class Gate:
         self.encoder = encoder
         self._fitted = safetensors.numpy.load_file(encoder.bundle.verified(GATE_FILE))
 
-    def excess(self, reading: Reading) -> tuple[float, str, bool]:
-        """The score less the threshold, a hint, and whether the film looks mirrored.
-
-        `reading` is of the gate's own encoder.
-        """
-        assert reading.feature_map is not None
-        fitted, (whole, ninths) = self._fitted, describe(reading.feature_map)
+    def excess(self, film: Film) -> tuple[float, str, bool]:
+        """The score less the threshold, a hint, and whether the film looks mirrored."""
+        fitted, (whole, ninths) = self._fitted, describe(self.encoder.feature_map(film))
         score, hint = judge(fitted, whole, ninths)
         mirror = fitted.get("mirror_weights")
         is_mirrored = mirror is not None and mirror @ ninths > fitted["mirror_threshold"].item()
         return score - fitted["threshold"].item(), hint, bool(is_mirrored)
 
-    def behind(self, encoder: Classifier, allowance: float = 0) -> Check:
-        """The check of a film that `encoder` has read. It is free if that is the gate's own."""
-        is_own = encoder.checksum == self.encoder.checksum
-
-        def check(film: Film, reading: Reading) -> list[str]:
-            excess, hint, is_mirrored = self.excess(reading if is_own else self.encoder.read(film))
-            if excess > allowance:
-                looks = f"; it looks {hint}" if hint else ""
-                raise RefusedImage(f"not an upright frontal chest film{looks}")
-            return [_UNUSUAL] * (excess > 0) + [MIRRORED] * is_mirrored
-
-        return check
+    def check(self, film: Film, allowance: float = 0) -> list[str]:
+        """A `Check`. On a shared film, a model with the same encoder has its pass for free."""
+        excess, hint, is_mirrored = self.excess(film)
+        if excess > allowance:
+            looks = f"; it looks {hint}" if hint else ""
+            raise RefusedImage(f"not an upright frontal chest film{looks}")
+        return [_UNUSUAL] * (excess > 0) + [MIRRORED] * is_mirrored
 
 
 @cache
@@ -110,19 +101,19 @@ def shipped_gate() -> Gate:
     return Gate(Classifier(shipped(GATE_MODEL)))
 
 
-def gate_for(encoder: Classifier) -> Gate:
-    return Gate(encoder) if GATE_FILE in encoder.manifest.checksums else shipped_gate()
+def gate_for(encoder: Classifier, allowance: float) -> Check:
+    gate = Gate(encoder) if GATE_FILE in encoder.manifest.checksums else shipped_gate()
+    return partial(gate.check, allowance=allowance)
 
 
-def gate_when_unsure(allowance: float) -> Check:
+def gate_when_unsure(segmenter: Segmenter, allowance: float) -> Check:
     """For a model that is many times faster than the gate, and knows a chest when it sees one."""
 
-    def check(film: Film, reading: Reading) -> list[str]:
-        if reading.is_surely_a_chest:
+    def check(film: Film) -> list[str]:
+        if segmenter.read(film).is_surely_a_chest:
             return []
-        gate = shipped_gate()
         film = replace(film, pixels=film.pixels[find_radiograph(film.pixels).slices])
-        return gate.behind(gate.encoder, allowance)(film, gate.encoder.read(film))
+        return shipped_gate().check(film, allowance)
 
     return check
 
@@ -175,7 +166,7 @@ def _excesses(paths: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
     def excess(path: str) -> tuple[float, str]:
         try:
             film = read_film(path)
-            return gate.excess(gate.encoder.read(film))[0], film.view
+            return gate.excess(film)[0], film.view
         except (RefusedImage, SkippedImage):
             return np.nan, ""
 

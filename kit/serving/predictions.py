@@ -27,7 +27,7 @@ from kit.files import (
     replacing,
     unfinished,
 )
-from kit.imaging.discovery import find_files, is_table
+from kit.imaging.discovery import find_files, is_document, is_table
 from kit.imaging.isolation import start_worker
 from kit.outputs import Kind, Output, features_header, picture_path, write_picture
 from kit.parallel import progress
@@ -84,11 +84,13 @@ def _stamp(path: str) -> tuple[int, int] | None:
 
 
 def expect(paths: PathLike | Sequence[PathLike]) -> None:
-    """Let a decoder start while the models load, if a file that is named may need one."""
-    if any(
-        os.path.isfile(p) and p.suffix.lower() not in _PLAIN_PICTURES for p in as_paths(paths)[:1]
-    ):
-        start_worker()
+    """Let a decoder start while the models load, if the first file may need one."""
+    for path in as_paths(paths)[:1]:
+        below = (name for *_, names in os.walk(path) for name in names if name[0] != ".")
+        names = [path.name] if os.path.isfile(path) else below
+        first = next((name for name in names if not is_document(name)), "")
+        if first and not first.lower().endswith(_PLAIN_PICTURES):
+            start_worker()
 
 
 def list_inputs(

@@ -47,11 +47,6 @@ class Reading:
     main_logits: np.ndarray | None = None  # In an ensemble, those of the main graph alone.
 
     @property
-    def is_surely_a_chest(self) -> bool:
-        """An upright frontal one, so that it needs no gate."""
-        return False
-
-    @property
     def findings(self) -> list[str]:
         pairs = zip(self.labels, self.calls, strict=True)
         return [label for label, call in pairs if call == PRESENT]
@@ -102,7 +97,7 @@ class Outcome:
 
 Also = Callable[[Outcome], None] | None
 # Gives cautions, or raises `RefusedImage` if a film is to get no result.
-Check = Callable[[Film, Reading], list[str]]
+Check = Callable[[Film], list[str]]
 
 
 class Predictor(ABC):
@@ -172,9 +167,9 @@ class Predictor(ABC):
             try:
                 if given.patient.view == LATERAL:
                     raise SkippedImage(LATERAL_VIEW)
-                film = read_frontal(given.source, self.manifest.preprocessing.least_side)
+                film = read_frontal(given.source, self.manifest.preprocessing.least_side).shared()
+                cautions = self.gate(film) if self.gate else []
                 reading, cells = self.predict(film, given)
-                cautions = self.gate(film, reading) if self.gate else []
             except (RefusedImage, SkippedImage) as cause:
                 return Outcome.unread(given.path, cause)
             cautions += self.cautions(film, given.patient)

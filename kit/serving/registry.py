@@ -5,6 +5,7 @@ from typing import Any
 
 from kit.errors import KitError, check_options
 from kit.files import PathLike
+from kit.serving.anatomy import Segmenter
 from kit.serving.bundle import open_bundle
 from kit.serving.classifier import Classifier
 from kit.serving.gate import allowance_of, gate_for, gate_when_unsure
@@ -34,7 +35,7 @@ def open_predictor(model: PathLike, **options: Any) -> Predictor:
     encoder = predictor.encoder
     allowance = allowance_of(manifest, encoder.manifest)
     if allowance is not None and isinstance(encoder, Classifier):
-        predictor.gate = gate_for(encoder).behind(encoder, allowance)
-    elif allowance is not None:
-        predictor.gate = gate_when_unsure(allowance)
+        predictor.gate = gate_for(encoder, allowance)
+    elif allowance is not None and isinstance(encoder, Segmenter):
+        predictor.gate = gate_when_unsure(encoder, allowance)
     return predictor

@@ -240,11 +240,8 @@ class Grounder:
             return fixed_draft(facts)
         trees = list(map(self._next_words, claims))
 
-        def allowed(owners: np.ndarray, tokens: np.ndarray) -> np.ndarray:
-            mask = np.zeros((len(owners), len(self._vocabulary)), bool)
-            for row, owner, prefix in zip(mask, owners, tokens.tolist(), strict=True):
-                row[trees[owner][tuple(prefix)]] = True
-            return mask
+        def allowed(owner: int, prefix: tuple[int, ...]) -> list[int]:
+            return trees[owner][prefix]
 
         starts = {name: rows.repeat(len(claims), axis=0) for name, rows in state.items()}
         offers = beam_search(step, starts, width, _MAX_LENGTH, self._vocabulary.ids[STOP], allowed)
@@ -262,7 +259,7 @@ class Grounder:
             ids = self._vocabulary.encode(clean(wording))[1:-1]
             for length in range(len(ids)) if UNKNOWN not in ids else ():
                 following[tuple(ids[:length])].add(ids[length])
-        return {prefix: list(words) for prefix, words in following.items()}
+        return {prefix: sorted(words) for prefix, words in following.items()}
 
 
 def fixed_draft(facts: Facts) -> Draft:

@@ -1,13 +1,13 @@
 """The films of one study, taken together."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from kit.datasets.inputs import Input
 from kit.errors import RefusedImage, SkippedImage
-from kit.imaging.film import LATERAL
+from kit.imaging.film import LATERAL, Film
 from kit.imaging.reader import read_film
 from kit.serving.classifier import Classifier
 from kit.serving.predictor import LATERAL_VIEW, OK, SKIPPED, Check, Outcome, Reading
@@ -58,25 +58,25 @@ def encode_study(
     `least_side` is what any other model needs of the films.
     """
     outcomes: list[Outcome] = []
-    others: list[Callable[[], Reading]] = []
+    others: list[Film] = []
+    least_side = max(least_side, encoder.manifest.preprocessing.least_side)
     for given in inputs:
-        reading = None
+        film = None
         try:
-            film = read_film(
-                given.source, max(least_side, encoder.manifest.preprocessing.least_side)
-            )
+            film = read_film(given.source, least_side).shared()
             if LATERAL in (given.patient.view, film.view):
-                others.insert(0, lambda film=film: encoder.read(film))  # type: ignore[misc]
+                others.insert(0, film)
                 outcomes.append(Outcome(given.path, SKIPPED + LATERAL_VIEW))
                 continue
+            cautions = check(film) if check else []
             reading = encoder.read(film, given.patient)
-            cautions = check(film, reading) if check else []
             outcomes.append(Outcome(given.path, OK, film, reading, {}, cautions, given.patient))
         except (RefusedImage, SkippedImage) as cause:
             outcomes.append(Outcome.unread(given.path, cause))
-            if reading:  # Headers often call a lateral film PA.
-                others.append(lambda reading=reading: reading)  # type: ignore[misc]
+            if film:  # Headers often call a lateral film PA.
+                others.append(film)
     study = StudyFilms(outcomes, None)
     if not study.readings:
         return study
-    return replace(study, second=others[0]() if others else next(iter(study.readings[1:]), None))
+    second = encoder.read(others[0]) if others else next(iter(study.readings[1:]), None)
+    return replace(study, second=second)

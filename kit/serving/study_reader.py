@@ -59,7 +59,7 @@ class StudyReader:
             self.classifier = Classifier(self.bundles[ENSEMBLE].folder)
         widest, self._check = self._allowance(allowance), None
         if widest is not None:
-            self._check = gate_for(self.classifier).behind(self.classifier, widest)
+            self._check = gate_for(self.classifier, widest)
         self.quality = QualityChecker(self.bundles["quality"].folder)
         self._examiner = Examiner(self.quality, Segmenter(self.bundles["anatomy"].folder))
         # The shipped decoder cannot write for a user's own classifier. Fixed sentences can.

@@ -118,8 +118,8 @@ def test_controls_change_the_result_and_run_no_encoder(app, film, monkeypatch):
     reader, vit14, vit8 = StudyReader(), Classifier("vit14"), Classifier("vit8")
     study, older = reader.read([Input(str(sample_film()))]), Patient("M", "AP", 80, "edema")
     with_patient, classes = vit14.read(film, older), vit8.read(film)
-    looks, look = [], Classifier.forward
-    monkeypatch.setattr(Classifier, "forward", lambda s, x: looks.append(s) or look(s, x))
+    looks, look = [], Classifier.forward_main
+    monkeypatch.setattr(Classifier, "forward_main", lambda s, x: looks.append(s) or look(s, x))
 
     def picture():
         return re.search('data:image[^"]*', html(app))[0]
@@ -155,7 +155,7 @@ def test_a_report_is_compared_with_the_film_and_names_nobody(app, monkeypatch):
         return html(on_tab(app, OWN_REPORT, box.set_value(report)))
 
     assert "No conflict" in compare("There are several masses.")
-    monkeypatch.delattr(Classifier, "forward")
+    monkeypatch.delattr(Classifier, "forward_main")
     page = compare("Mr <b>Planted</b> has no mass.")
     assert "<b>Mass.</b> Your report says absent" in page and "“no mass”" in page
     assert "planted" not in page.lower().replace(re.search("data:image[^>]*", page)[0].lower(), "")

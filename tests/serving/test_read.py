@@ -125,10 +125,10 @@ def test_the_command_groups_studies_and_leaks_no_identifier(archive, tmp_path):
 
 
 def test_it_agrees_with_predict_and_decodes_and_encodes_once(tmp_path, monkeypatch):
-    decoded, encoded, look = [], [], Classifier.forward
+    decoded, encoded, look = [], [], Classifier.forward_main
     monkeypatch.setattr(study, "read_film", lambda *given: decoded.append(1) or read_film(*given))
     monkeypatch.setattr(
-        Classifier, "forward", lambda m, x: encoded.append(m.manifest.system) or look(m, x)
+        Classifier, "forward_main", lambda m, x: encoded.append(m.manifest.system) or look(m, x)
     )
     (tmp_path / "report.txt").write_text("The heart is fine. Mr Quixote, ID 4711, has no mass.")
     (one,) = read(sample_film(), tmp_path / "report.txt", tmp_path, models=["vit8"])
@@ -255,14 +255,14 @@ def test_a_report_is_compared_with_every_frontal_film(real_data, tmp_path):
 
 
 def test_own_models_add_their_labels_beside_the_findings(tmp_path, monkeypatch):
-    forward, renamed = Classifier.forward, {"mass": {"label": "tuberculosis"}}
+    forward, renamed = Classifier.forward_main, {"mass": {"label": "tuberculosis"}}
 
     def without_maps(model, image):
         outputs = forward(model, image)
         is_custom = model.manifest.system == "custom"
         return {name: outputs[name] for name in ("logits", "features")} if is_custom else outputs
 
-    monkeypatch.setattr(Classifier, "forward", without_maps)
+    monkeypatch.setattr(Classifier, "forward_main", without_maps)
     models = [
         changed("chexnet", tmp_path / name, renamed, b"\0", system=system)
         for name, system in (("tb/bundle", "chexnet"), ("a/m", "custom"), ("b/m", "custom"))

@@ -209,7 +209,7 @@ def with_targets(studies: Studies, reports: pd.DataFrame | None) -> Studies:
 
 def encode_pair(encoder: Classifier, films: Sequence[Input]) -> StudyFilms:
     """A labelled study is never refused. The gate only says which of its films are frontal."""
-    study = encode_study(encoder, films, shipped_gate().behind(encoder) if films[1:] else None)
+    study = encode_study(encoder, films, shipped_gate().check if films[1:] else None)
     return study if study.frontals or not films[1:] else encode_study(encoder, films)
 
 
