@@ -13,10 +13,10 @@ import pandas as pd
 from kit.datasets.patient import Patient
 from kit.datasets.studies import Studies
 from kit.errors import KitError
-from kit.files import RUN_FILE, fingerprint, sha256, write_text
+from kit.files import RUN_FILE, fingerprint, write_text
 from kit.outputs import Kind, kind_of
-from kit.parallel import ordered_map, progress
 from kit.serving.bundle import IN_RUN_FOLDER
+from kit.training.checksums import checksums
 
 RUNS = Path("runs")
 MAKE_ROOM = "Make room, and the same command will carry on"
@@ -27,7 +27,7 @@ def data_fingerprint(studies: Studies) -> str:
     """Changes with any film, label or split, but not when the data is moved or copied."""
     table = studies.table
     present = table.loc[table["left_out"] == "", "path"]
-    files = list(progress(ordered_map(_checksum, map(Path, present)), "Checksums", len(present)))
+    files = checksums(present.tolist())
     facts = table[
         [
             "patient_id",
@@ -42,13 +42,6 @@ def data_fingerprint(studies: Studies) -> str:
     ].astype(str)
     rows = pd.util.hash_pandas_object(pd.concat([facts, studies.targets], axis=1))
     return fingerprint(files, studies.labels, rows.tolist())
-
-
-def _checksum(file: Path) -> str:
-    try:
-        return sha256(file) if file.is_file() else ""
-    except OSError:  # The scan will list it as unreadable.
-        return ""
 
 
 @dataclass(frozen=True)
