@@ -8,13 +8,17 @@ import pandas as pd
 import pytest
 
 from kit.datasets.inputs import Input
+from kit.datasets.pairing import whole_studies
 from kit.errors import KitError
 from kit.evaluate import evaluate
 from kit.models import load_model
 from kit.predict import predict
 from kit.serving.bundle import ENCODER_FOLDER, open_bundle, write_bundle
+from kit.serving.classifier import Classifier
 from kit.serving.report import Reporter, decoder_inputs, stacked
 from kit.serving.study import encode_study
+from kit.systems.report.evaluate import study_features
+from kit.systems.report.train import ReportRun
 from kit.text.labeller import nih_labeller
 from kit.train import train
 from tests.conftest import command, phantom, save_film
@@ -24,6 +28,20 @@ from tests.imaging.dicom_files import dicom
 @pytest.fixture(scope="module")
 def run(tmp_path_factory):
     return train("report", preset="tiny", out=tmp_path_factory.mktemp("report"))
+
+
+def test_the_neighbours_of_a_run_are_those_of_a_later_evaluation(tmp_path, monkeypatch):
+    encoded, forward = [], Classifier.forward_main
+    monkeypatch.setattr(Classifier, "forward_main", lambda m, x: encoded.append(m) or forward(m, x))
+    run = ReportRun(preset="tiny", changes={"phantoms": 40}, out=tmp_path)
+    run.begin(overwrite=False)
+    run.reach("decoder")
+    films = whole_studies(run.listed.in_split("train"))[1]
+    encoded.clear()
+    kept = study_features(run.encoder, films, run.encoded)
+    assert not encoded
+    np.testing.assert_array_equal(kept, study_features(run.encoder, films))
+    assert len(encoded) == len(films) > 10
 
 
 def test_it_learns_and_is_scored_beside_the_baselines(run):

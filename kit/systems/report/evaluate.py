@@ -1,7 +1,7 @@
 """Scores a report model, or a table of another tool's reports, beside baselines."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -66,6 +66,7 @@ UNSEEN_CLAIM = re.compile(
 _PAGE = "report_evaluation.html"
 _VALUES = {grammar.PRESENT: PRESENT, grammar.POSSIBLE: UNCERTAIN, grammar.ABSENT: DENIED}
 findings_section = partial(section, name=FINDINGS)
+Encoded = Callable[[list[Input]], np.ndarray | None]  # A study's features, if they are at hand.
 
 
 class _Written(NamedTuple):
@@ -92,7 +93,12 @@ def evaluate_reporter(
 
 
 def evaluate_pairs(
-    reporter: Reporter, listed: Studies, split: str, out: Path | None, where: Sequence[str] = ()
+    reporter: Reporter,
+    listed: Studies,
+    split: str,
+    out: Path | None,
+    where: Sequence[str] = (),
+    encoded: Encoded | None = None,
 ) -> Metrics:
     chosen = rows_of_split(listed, split)
     scored = listed.select(chosen)
@@ -114,7 +120,7 @@ def evaluate_pairs(
         writers = {"grounded": drafts, "ungrounded": free_texts}
         writers["shuffled_images"] = shuffled(free_texts)
         features = np.array([one.features for one in kept])
-        writers |= baselines(listed.select(~chosen), studies, reporter.encoder, features)
+        writers |= baselines(listed.select(~chosen), studies, reporter.encoder, features, encoded)
         metrics |= _score_writers(listed, studies, writers)
     rates = agreement(drafts, studies)
     metrics |= {
@@ -221,10 +227,14 @@ def load_targets(request: Request, reports: PathLike | None, files_needed: bool 
     return with_targets(studies, read_reports(reports) if reports else None)
 
 
-def study_features(encoder: Classifier, films: list[list[Input]]) -> np.ndarray:
+def study_features(
+    encoder: Classifier, films: list[list[Input]], encoded: Encoded | None = None
+) -> np.ndarray:
     """A row a study, NaN where it cannot be read."""
 
     def features(inputs: list[Input]) -> np.ndarray | None:
+        if encoded and (known := encoded(inputs)) is not None:
+            return known
         return next((reading.features for reading in encode_pair(encoder, inputs).readings), None)
 
     found = list(progress(ordered_map(features, films), "Neighbours", len(films), unit="study"))
@@ -233,7 +243,11 @@ def study_features(encoder: Classifier, films: list[list[Input]]) -> np.ndarray:
 
 
 def baselines(
-    others: Studies, scored: Studies, encoder: Classifier, features: np.ndarray
+    others: Studies,
+    scored: Studies,
+    encoder: Classifier,
+    features: np.ndarray,
+    encoded: Encoded | None = None,
 ) -> dict[str, list[str]]:
     """From `train`. Without one, the constant is the best of the references themselves."""
     training = others.in_split("train")
@@ -243,7 +257,7 @@ def baselines(
     texts = training.table["report"].to_numpy()
     writers = {"constant": [most_typical(texts.tolist())] * len(scored)}
     if not np.isnan(features).any():
-        known = study_features(encoder, films)
+        known = study_features(encoder, films, encoded)
         if (read := ~np.isnan(known[:, 0])).any():
             writers["nearest_neighbour"] = texts[read][nearest(features, known[read])].tolist()
     return writers

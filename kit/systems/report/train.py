@@ -40,6 +40,7 @@ log = logging.getLogger(__name__)
 
 
 _CHECKED_STUDIES = 16
+_OWN_FEATURES = "own_features"  # In full precision, for the nearest-neighbour baseline.
 
 
 class ReportRun(PairedRun[ReportSettings]):
@@ -80,6 +81,8 @@ class ReportRun(PairedRun[ReportSettings]):
         limits = settings.least_patients, settings.max_words
         self.vocabulary = vocabulary_without_names(texts, *limits)
         stored = self._encode(studies, films)
+        self._features = stored.pop(_OWN_FEATURES)
+        self._training_rows = {_paths(films[row]): row for row in studies.rows_in("train")}
         self.shapes = {name: file.shape for name, file in stored.items()}
         keras.utils.set_random_seed(settings.seed)
         self.decoder = stack_layers(settings, self.shapes, len(self.vocabulary))
@@ -111,16 +114,23 @@ class ReportRun(PairedRun[ReportSettings]):
         )
 
     def evaluate(self, bundle: Bundle, split: str, out: Path | None) -> Metrics:
-        return evaluate_pairs(Reporter(bundle.folder), self.listed, split, out, self.where)
+        reporter = Reporter(bundle.folder)
+        return evaluate_pairs(reporter, self.listed, split, out, self.where, self.encoded)
+
+    def encoded(self, films: list[Input]) -> np.ndarray | None:
+        """The features of a study that was encoded for training."""
+        row = self._training_rows.get(_paths(films))
+        return None if row is None else self._features.read([row])[0]
 
     def _encode(self, studies: Studies, films: Sequence[list[Input]]) -> dict[str, ArrayFile]:
         """What the encoder gives for each study that batches hold, by row."""
 
         def inputs(row: int) -> dict[str, np.ndarray]:
-            return decoder_inputs(encode_pair(self.encoder, films[row]), self.encoder)
+            study = encode_pair(self.encoder, films[row])
+            return decoder_inputs(study, self.encoder) | {_OWN_FEATURES: study.readings[0].features}
 
         stored = {
-            name: ArrayFile(self.cache / name, array.shape, np.float16)
+            name: ArrayFile(self.cache / name, array.shape, "f4" if name == _OWN_FEATURES else "f2")
             for name, array in inputs(0).items()
         }
         splits = SPLITS if self.stage_for_fit else ("train", "val")
@@ -175,6 +185,10 @@ class ReportRun(PairedRun[ReportSettings]):
             return embeddings.read_glove(Path(self.settings.glove), vocabulary, width)
         encoded = (vocabulary.encode(clean(text)) for text in texts)
         return embeddings.derive(encoded, len(vocabulary), width)
+
+
+def _paths(films: Sequence[Input]) -> tuple[str, ...]:
+    return tuple(given.path for given in films)
 
 
 def _word_accuracy(pairs: Pairs) -> dict[str, float]:
