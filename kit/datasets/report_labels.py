@@ -4,6 +4,7 @@ import logging
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from functools import lru_cache
 
 import pandas as pd
 
@@ -45,12 +46,19 @@ def targets_from_reports(
     """
     if name:
         log.warning("%s has no labels: taking the 14 findings from its reports, by rule.", name)
-    labeller = Labeller(only=labels)
-    said = {text: labeller.values(text) for text in reports.unique()}
-    unread = [text for text in said if not said[text] and why_unread(text, labeller)]
-    targets = pd.DataFrame([said[t] for t in reports], reports.index, labeller.labels, dtype=float)
-    targets = targets.fillna(0).mask(reports.isin(unread), axis=0)
+    targets = _labelled(tuple(reports.unique()), tuple(labels)).loc[reports].set_axis(reports.index)
     targets.attrs[LABELS_FROM_REPORTS] = True
+    return targets
+
+
+@lru_cache(4)  # A comparison loads its data for each side, and once more for both.
+def _labelled(texts: tuple[str, ...], labels: tuple[str, ...]) -> pd.DataFrame:
+    labeller = Labeller(only=labels)
+    said = {text: labeller.values(text) for text in texts}
+    unread = [text for text in said if not said[text] and why_unread(text, labeller)]
+    targets = pd.DataFrame([*said.values()], pd.Index(texts, object), labeller.labels, dtype=float)
+    targets = targets.fillna(0)
+    targets.loc[unread] = float("nan")
     return targets
 
 

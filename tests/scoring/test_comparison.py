@@ -10,6 +10,7 @@ from kit.datasets.scan import count_unreadable
 from kit.errors import KitError
 from kit.evaluate import evaluate
 from kit.scoring.metrics import bootstrap_weights
+from kit.text.labeller import Labeller
 from tests.conftest import save_film
 
 
@@ -74,6 +75,22 @@ def test_reports_are_compared_by_the_findings_that_they_state(tables, tmp_path):
     metrics = evaluate(tmp_path / "a.csv", tmp_path / "data.csv", against=tmp_path / "b.csv")
     found = metrics["scores"]["difference"]["f1/effusion"]["value"]
     assert found == pytest.approx(1 - f1_score(data["effusion"], said), abs=1e-5)
+
+
+def test_reports_are_labelled_once_however_often_the_data_is_loaded(tmp_path, monkeypatch):
+    texts, read, values = (
+        ["A small left effusion.", "No effusion is seen.", ""],
+        [],
+        Labeller.values,
+    )
+    monkeypatch.setattr(Labeller, "values", lambda one, t: read.append(t) or values(one, t))
+    paths = [save_film(tmp_path / f"{at}.png", at) for at in range(4)]
+    pd.DataFrame({"path": paths, "report": [*texts, texts[0]]}).to_csv(tmp_path / "reports.csv")
+    for _ in range(3):
+        targets = load_studies(tmp_path / "reports.csv").targets
+        np.testing.assert_array_equal(targets["effusion"], [1, 0, np.nan, 1])
+        targets.loc[:] = 0
+    assert read == texts
 
 
 def test_a_model_equals_its_own_predictions_which_are_never_labels(tmp_path):
