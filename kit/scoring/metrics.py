@@ -7,6 +7,7 @@ each result a value a row. A result that is not defined is NaN.
 from typing import Any, TypedDict
 
 import numpy as np
+from scipy.sparse import csr_array
 
 Metrics = dict[str, Any]  # All or part of a `metrics.json`.
 
@@ -23,8 +24,8 @@ class Estimate(TypedDict):
 def auroc(y_true: np.ndarray, scores: np.ndarray, weights: np.ndarray | None = None) -> np.ndarray:
     positives, negatives = _by_falling_score(y_true, scores, weights)
     outranking = positives.cumsum(axis=1) - positives / 2
-    pairs = positives.sum(axis=1) * negatives.sum(axis=1)
-    return ratio((outranking * negatives).sum(axis=1), pairs)
+    pairs = positives.sum(axis=1, dtype=float) * negatives.sum(axis=1)
+    return ratio((outranking * negatives).sum(axis=1, dtype=float), pairs)
 
 
 def macro_auroc(
@@ -42,7 +43,7 @@ def average_precision(
 ) -> np.ndarray:
     positives, negatives = _by_falling_score(y_true, scores, weights)
     precision = ratio(positives.cumsum(axis=1), (positives + negatives).cumsum(axis=1))
-    return ratio(np.nansum(precision * positives, axis=1), positives.sum(axis=1))
+    return ratio(np.nansum(precision * positives, axis=1, dtype=float), positives.sum(axis=1))
 
 
 def curves(y_true: np.ndarray, scores: np.ndarray) -> dict[str, np.ndarray]:
@@ -117,6 +118,7 @@ def calibration_error(
     """Expected calibration error, over bins of equal width."""
     bins = np.minimum(probabilities * CALIBRATION_BINS, CALIBRATION_BINS - 1).astype(int)
     gaps = np.eye(CALIBRATION_BINS)[bins] * np.nan_to_num(y_true - probabilities)[:, None]
+    gaps = gaps.astype(np.result_type(weights, np.float32))  # Or the weights would be copied.
     return ratio(np.abs(weights @ gaps).sum(axis=1), weights @ ~np.isnan(y_true))
 
 
@@ -137,7 +139,8 @@ def bootstrap_weights(patients: np.ndarray, seed: int = 0) -> np.ndarray:
     """How often each film is drawn. The first row is the data itself, the others are draws."""
     distinct, patient_of_film = np.unique(patients, return_inverse=True)
     count, random = len(distinct), np.random.default_rng(seed)
-    weights = np.ones((1 + DRAWS, len(patients)), np.float32)
+    # The metrics gather films, so each film's draws lie together.
+    weights = np.ones((1 + DRAWS, len(patients)), np.float32, order="F")
     for row in weights[1:]:
         row[:] = np.bincount(random.integers(count, size=count), minlength=count)[patient_of_film]
     return weights
@@ -160,11 +163,20 @@ def estimate(values: np.ndarray) -> Estimate:
 def _by_falling_score(
     y_true: np.ndarray, scores: np.ndarray, weights: np.ndarray | None
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The weight of the positives, and of the negatives, at each distinct score."""
-    order = np.argsort(-scores)
-    starts = np.flatnonzero(np.r_[True, scores[order][1:] != scores[order][:-1]])
-    ordered = np.ones((1, len(order))) if weights is None else weights[:, order]
+    """The weight of the positives, and of the negatives, at each distinct score.
+
+    With `weights`, a run of scores that no positive has counts as one. That changes no metric, and
+    findings are rare.
+    """
+    distinct, rank = np.unique(-np.asarray(scores), return_inverse=True)
+    if weights is None:
+        weights = np.ones((1, len(rank)))
+    else:
+        has_positive = np.bincount(rank[y_true == 1], minlength=len(distinct)) > 0
+        rank = np.r_[0, (has_positive[1:] | has_positive[:-1]).cumsum()][rank]
+    shape = rank.max(initial=0) + 1, len(rank)
     positives, negatives = (
-        np.add.reduceat(ordered * (y_true[order] == value), starts, axis=1) for value in (1, 0)
+        (csr_array((np.ones(len(films), bool), (rank[films], films)), shape) @ weights.T).T
+        for films in (np.flatnonzero(y_true == value) for value in (1, 0))
     )
     return positives, negatives

@@ -34,6 +34,21 @@ def test_metrics_match_scikit_learn_with_ties_weights_and_unknowns(seed):
     assert rates["f1"][0] == expected(reference.f1_score, called)
 
 
+@given(st.integers(0, 10_000))
+def test_each_draw_of_a_rare_finding_matches_scikit_learn(seed):
+    random = np.random.default_rng(seed)
+    targets, scores = np.r_[1.0, 0, random.random(80) < 0.1], random.random(82).round(2)
+    weights = np.c_[np.ones((2, 2)), random.integers(3, size=(2, 80))]
+    best = metrics.sensitivity_at(targets, scores, np.array([0.8, 0.8]), weights)
+    for at, own in enumerate(weights):
+        area = reference.roc_auc_score(targets, scores, sample_weight=own)
+        assert metrics.auroc(targets, scores, weights)[at] == pytest.approx(area)
+        alarms, hits, _ = reference.roc_curve(
+            targets, scores, sample_weight=own, drop_intermediate=False
+        )
+        assert best[at] == pytest.approx(hits[alarms <= 0.2 + 1e-6].max())
+
+
 def test_auroc_without_negatives_is_not_a_number():
     assert np.isnan(metrics.auroc(np.ones(3), np.arange(3.0))[0])
 
