@@ -30,20 +30,25 @@ def signature(pixels: np.ndarray) -> np.ndarray:
 
 
 def find_copies(signatures: np.ndarray) -> list[tuple[int, int]]:
-    """The pairs of rows that show the same film."""
+    """Pairs of rows that show the same film: just enough of them to link all its copies."""
     # A random projection finds the candidates for an eighth of the arithmetic.
     projection = np.random.default_rng(0).standard_normal((_SIDE**2, _SKETCH_WIDTH), np.float32)
     starts = range(0, len(signatures), _BLOCK)
     sketches = [_unit(signatures[start : start + _BLOCK] @ projection) for start in starts]
     pairs: list[tuple[int, int]] = []
+    linked = np.arange(len(signatures))  # Equal for rows that `pairs` link already.
     for first in range(len(sketches)):
         for second in range(first, len(sketches)):
             close = sketches[first] @ sketches[second].T > _SAME_FILM - _SKETCH_SLACK
             for row in np.flatnonzero(close.sum(axis=1) > (first == second)):
                 one = int(starts[first] + row)
                 others = starts[second] + np.flatnonzero(close[row])
-                same = _unit(signatures[others]) @ _unit(signatures[one]) > _SAME_FILM
-                pairs += [(one, int(other)) for other in others[same] if other > one]
+                others = others[(others > one) & (linked[others] != linked[one])]
+                same = others[_unit(signatures[others]) @ _unit(signatures[one]) > _SAME_FILM]
+                if len(same):
+                    groups, firsts = np.unique(linked[same], return_index=True)
+                    pairs += [(one, int(other)) for other in same[firsts]]
+                    linked[np.isin(linked, groups)] = linked[one]
     return pairs
 
 
