@@ -107,6 +107,7 @@ _RESULT_SUFFIXES = (".csv", ".tsv", ".gz", ".html", ".npy", *_BUNDLE_SUFFIXES)
 _SHEET_SIZE, _PEAK_TINT = (1536, 1024), range(130, 142)
 _PAGE_STYLE = b"body { font: 15px/1.5 system-ui, sans-serif; color: #1c2530;"
 _FIGURE_DPI = 110
+_PNG_HEADER_BYTES = 33  # The signature, and the IHDR chunk.
 _FEATURES = re.compile(rb"{'descr': '<f4', 'fortran_order': False, 'shape': \((\d+), \d+\)(, )?}")
 _ELSEWHERE = "write the results somewhere else"
 _ROWS_LOOKED_AT, _LARGEST_JSON = 1000, 50_000_000
@@ -178,10 +179,15 @@ def picture_path(folder: Path, row: int, film: str, label: str) -> Path:
 
 def write_picture(path: Path, pixels: np.ndarray) -> None:
     """Write a PNG that says who made it, at a `picture_path`."""
-    signature = PngImagePlugin.PngInfo()
-    signature.add_text("Software", NAME)
-    with replacing(path) as partial:
-        Image.fromarray(pixels).save(partial, "png", compress_level=1, pnginfo=signature)
+    import cv2  # Its encoder is faster than Pillow's, which tries every filter on every row.
+
+    _, png = cv2.imencode(
+        ".png", cv2.cvtColor(pixels, cv2.COLOR_RGB2BGR) if pixels.ndim == 3 else pixels
+    )
+    with replacing(path) as partial, partial.open("wb") as file:
+        file.write(png[:_PNG_HEADER_BYTES].data)
+        PngImagePlugin.putchunk(file, b"tEXt", f"Software\0{NAME}".encode())
+        file.write(png[_PNG_HEADER_BYTES:].data)
 
 
 def page_name(page: bytes) -> str:

@@ -18,7 +18,7 @@ from kit.files import PathLike, as_paths
 from kit.imaging.discovery import is_document, is_table
 from kit.imaging.reader import read_ids
 from kit.outputs import Kind, Output
-from kit.parallel import ordered_map, progress, tune_process
+from kit.parallel import FILMS_AHEAD, ordered_map, progress, tune_process
 from kit.serving.predictions import expect, journalled, list_inputs, write_rows
 from kit.serving.predictor import OK
 from kit.serving.study_output import (
@@ -87,7 +87,7 @@ def _read(
         return summary | read_ids(study.path).printed() if ids else summary
 
     def summaries(first: int) -> Iterator[dict[str, Any]]:
-        each = ordered_map(summarise, studies[first:])
+        each = ordered_map(summarise, studies[first:], FILMS_AHEAD)
         return iter(progress(each, "Reading", len(studies), first, unit="study"))
 
     if not csv:

@@ -43,9 +43,10 @@ class HeatMap:
             height, width = (max(1, side * max_side // max(pixels.shape)) for side in pixels.shape)
             pixels = resize(pixels, width, height)
         heat = self.on_film(*pixels.shape)
-        colour = cv2.applyColorMap((heat * 255).astype(np.uint8), cv2.COLORMAP_AUTUMN)[..., ::-1]
-        opacity = _OPACITY * heat[..., None] ** 2
-        shown = (pixels[..., None] * (1 - opacity) + colour * opacity).astype(np.uint8)
+        colour = cv2.applyColorMap((heat * 255).astype(np.uint8), cv2.COLORMAP_AUTUMN)
+        opacity = _OPACITY * heat**2
+        under = pixels * (1 - opacity)  # Plane by plane: broadcasting over 3 channels is slow.
+        shown = cv2.merge([(under + p * opacity).astype(np.uint8) for p in cv2.split(colour)[::-1]])
         height, width = pixels.shape
         for box in self.selected_on_film():
             left, top, right, bottom = (

@@ -121,7 +121,7 @@ class Anatomy(Reading):
                 for plane in cv2.split(cells.round().astype(np.uint8))
             )
             for number, part in enumerate(parts, start=1):  # Many times faster than `argmax`.
-                seen[part > best] = number
+                np.maximum(seen, (part > best).view(np.uint8) * np.uint8(number), out=seen)
                 best = np.maximum(best, part)
         return mask
 

@@ -17,7 +17,7 @@ from kit.imaging.heatmap import HeatMap
 from kit.imaging.preprocess import Region
 from kit.imaging.reader import read_frontal
 from kit.outputs import Output
-from kit.parallel import ordered_map
+from kit.parallel import FILMS_AHEAD, ordered_map
 from kit.serving.bundle import open_bundle, shipped, shipped_models
 from kit.serving.decisions import PRESENT
 from kit.serving.manifest import Manifest
@@ -178,7 +178,7 @@ class Predictor(ABC):
                 also(outcome)
             return outcome
 
-        return ordered_map(read_file, inputs[first:])
+        return ordered_map(read_file, inputs[first:], FILMS_AHEAD)
 
     def side_files(self, out: PathLike) -> list[Output]:
         """What `summarise` writes."""
