@@ -4,18 +4,26 @@ import json
 import shutil
 import statistics
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from benchmarks.inputs import Inputs
+from benchmarks.inputs import DICOM_SIZES, Inputs
 from benchmarks.measure import HERE, Measured, Row, films_read, kit_command, measure
 from kit.datasets.loading import load_studies
 from kit.errors import KitError
 from kit.labels import FINDINGS
 from kit.scoring.results import METRICS_FILE
 
-_SETUPS = ("usual", "tuned")
+_SETUPS = USUAL, TUNED = "usual", "tuned"
+READ = "read"  # Any other side of ours is a model of kit.predict.
+# By kind of file: its name, and how many times fewer there are than PNG files.
+_KINDS = {
+    "png": ("1,024 px PNG", 1),
+    "dicom": ("plain DICOM", 3),
+    "jpeg2000": ("JPEG 2000 DICOM", 24),
+}
+_LEAST_FILMS = DICOM_SIZES  # Counts are multiples of it, so that all sides get the same mix.
 _STARTS = 3
 _LEAST_READ = 0.9  # A refused film can take less work than one that is read.
 _LEAST_POSITIVES = 15
@@ -25,38 +33,58 @@ _LEAST_POSITIVES = 15
 class Comparison:
     inputs: Inputs
     peers: Path
-    data: Path | None
+    data: Sequence[Path]
     films: int
+    usual_films: int  # The usual peer is slow, so it may be given fewer.
     recipe_steps: int
-    _starts: dict[str, float] = field(default_factory=dict)
-    _times: dict[tuple[str, Path], float] = field(default_factory=dict)
+    _starts: dict[tuple[str, str], float] = field(default_factory=dict)
+    _times: dict[tuple[str, str], float] = field(default_factory=dict)
 
     def jobs(self) -> dict[str, Callable[[], list[Row]]]:
-        inputs, films = self.inputs, self.films
+        """Within one run, a peer reads each folder once for all the jobs."""
+        folder, films = self._folder, self.films
         return {
             "start": self._first_answer,
-            "png": lambda: self._folder("1,024 px PNG", 5, "predict", inputs.png(films)),
-            "dicom": lambda: [
-                *self._folder("Plain DICOM", 3, "predict", inputs.dicom(2 + films // 5, False)),
-                *self._folder("JPEG 2000 DICOM", 3, "predict", inputs.dicom(2 + films // 16, True)),
-            ],
+            "screen-png": lambda: folder("screen", "png", {TUNED: 2}),
+            "screen-dicom": lambda: folder("screen", "dicom", {TUNED: 4}),
+            "png": lambda: folder("chexnet", "png", {USUAL: 5, TUNED: None}),
+            "dicom": lambda: folder("chexnet", "dicom", {USUAL: 3, TUNED: None}),
+            "jpeg2000": lambda: folder("chexnet", "jpeg2000", {USUAL: 3, TUNED: None}),
+            "reading": lambda: folder(READ, "png", {USUAL: 1.5, TUNED: None}),
             "densenet": lambda: self._network("DenseNet-121 alone", "densenet121", films // 2),
             "vit": lambda: self._network("ViT-B16 alone", "vit_b16", films // 6),
-            "reading": lambda: self._folder("Whole reading", 1.5, "read", inputs.png(films)),
             "training": self._training,
         }
 
-    def _first_answer(self) -> list[Row]:
-        job, ours = "Start to first answer", self._start("predict")
-        return [_row(job, f"torchxrayvision, {s}", 3, ours, self._start(s)) for s in _SETUPS]
+    def write_inputs(self) -> None:
+        for kind in _KINDS:
+            for count in {1, self._count(USUAL, kind), self._count(TUNED, kind)}:
+                self._files(kind, count)
 
-    def _folder(self, job: str, goal: float, command: str, folder: Path) -> list[Row]:
-        count, rows = len(list(folder.iterdir())), []
-        for setup in _SETUPS:
-            ours, theirs = (self._seconds(side, folder) for side in (command, setup))
-            steady = (theirs - self._start(setup)) / (ours - self._start(command))
-            row = _row(job, f"torchxrayvision, {setup}", goal, ours, theirs)
-            rows.append(row | {"films": count, "ratio_after_start": round(steady, 2)})
+    def _first_answer(self) -> list[Row]:
+        job, ours = "Start to first answer", self._start("chexnet", "png")
+        return [_row(job, f"torchxrayvision, {s}", 3, ours, self._start(s, "png")) for s in _SETUPS]
+
+    def _folder(self, side: str, kind: str, goals: dict[str, float | None]) -> list[Row]:
+        """The goals are for the time a film, once each side's time for one film is taken off."""
+        rows: list[Row] = []
+        for setup, goal in goals.items():
+            row: Row = {"job": f"{side}, {_KINDS[kind][0]}", "peer": f"torchxrayvision, {setup}"}
+            paces = []
+            for name, one in (("our", side), ("peer", setup)):
+                start, count = self._start(one, kind), self._count(one, kind)
+                if (one, kind) not in self._times:
+                    self._times[one, kind] = self._run(one, self._files(kind, count))
+                paces.append((self._times[one, kind] - start) / (count - 1))
+                row |= {
+                    f"{name}_films": count,
+                    f"{name}_seconds": round(self._times[one, kind], 3),
+                    f"{name}_start": round(start, 3),
+                    f"{name}_ms_a_film": round(1000 * paces[-1], 2),
+                }
+            if row["our_films"] == row["peer_films"]:
+                row["ratio"] = round(row["peer_seconds"] / row["our_seconds"], 2)
+            rows.append(row | {"ratio_after_start": round(paces[1] / paces[0], 2), "goal": goal})
         return rows
 
     def _network(self, job: str, name: str, images: int) -> list[Row]:
@@ -75,7 +103,8 @@ class Comparison:
         peer = self._peer("recipe", table, self.recipe_steps)
         theirs = peer.report()
         shutil.rmtree(run, ignore_errors=True)
-        ours = kit_command("train", "chexnet", "--data", self.data, "--out", run)
+        data = [word for path in self.data for word in ("--data", path)]
+        ours = kit_command("train", "chexnet", *data, "--out", run)
         scored = json.loads((run / METRICS_FILE).read_bytes())["labels"]
         labels = [name for name in scored if (test.targets[name] == 1).sum() >= _LEAST_POSITIVES]
         name, scores = (
@@ -91,28 +120,35 @@ class Comparison:
             row[f"{side}_auroc"] = round(statistics.mean(aurocs[n] for n in labels), 4)
         return [row | {"labels": len(labels)}]
 
-    def _start(self, side: str) -> float:
-        """The median time for one film. The first run also warms the caches."""
-        if side not in self._starts:
-            times = [self._run(side, self.inputs.png(1)) for _ in range(_STARTS)]
-            self._starts[side] = statistics.median(times)
-        return self._starts[side]
+    def _count(self, side: str, kind: str) -> int:
+        films = min(self.films, self.usual_films) if side == USUAL else self.films
+        return max(_LEAST_FILMS, films // _KINDS[kind][1] // _LEAST_FILMS * _LEAST_FILMS)
 
-    def _seconds(self, side: str, folder: Path) -> float:
-        self._start(side)
-        if (side, folder) not in self._times:
-            self._times[side, folder] = self._run(side, folder)
-        return self._times[side, folder]
+    def _files(self, kind: str, count: int) -> Path:
+        if kind == "png":
+            return self.inputs.png(count)
+        return self.inputs.dicom(count, jpeg2000=kind == "jpeg2000")
+
+    def _start(self, side: str, kind: str) -> float:
+        """The median time for one film. The first run also warms the caches.
+
+        For DICOM it is a plain one, for which both sides import their readers.
+        """
+        kind = "png" if kind == "png" else "dicom"
+        if (side, kind) not in self._starts:
+            times = [self._run(side, self._files(kind, 1)) for _ in range(_STARTS)]
+            self._starts[side, kind] = statistics.median(times)
+        return self._starts[side, kind]
 
     def _run(self, side: str, folder: Path) -> float:
         out = self.inputs.folder / "out.csv"
         out.unlink(missing_ok=True)
         if side in _SETUPS:
             return self._peer("findings", side, folder, out).seconds
-        arguments = (folder, "--csv") if side == "read" else ("chexnet", folder, "--out")
-        seconds = kit_command(side, *arguments, out).seconds
+        line = (READ, folder, "--csv") if side == READ else ("predict", side, folder, "--out")
+        seconds = kit_command(*line, out).seconds
         if (read := films_read(out)) < _LEAST_READ * len(list(folder.iterdir())):
-            raise KitError(f"kit.{side} only read {read} of {folder.name}; use other --data")
+            raise KitError(f"{side} only read {read} of {folder.name}; use other --data")
         return seconds
 
     def _peer(self, script: str, *arguments: object) -> Measured:

@@ -7,6 +7,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Sequence
 from contextlib import suppress
 from datetime import date
 from pathlib import Path
@@ -23,7 +24,7 @@ HERE = Path(__file__).parent
 
 Row = dict[str, Any]
 
-_SAMPLE_SECONDS = 0.05
+_SAMPLE_SECONDS = 0.1
 
 
 class Measured(NamedTuple):
@@ -46,7 +47,8 @@ def measure(*line: object, memory: bool = False, allowed: tuple[int, ...] = (0,)
         with subprocess.Popen(words, stdout=output, stderr=log, env=environment) as process:
             while memory and process.poll() is None:
                 peak = max(peak, resident_bytes(process.pid))
-                time.sleep(_SAMPLE_SECONDS)
+                with suppress(subprocess.TimeoutExpired):
+                    process.wait(_SAMPLE_SECONDS)
         seconds = time.perf_counter() - began
         output.seek(0)
         log.seek(0)
@@ -65,13 +67,13 @@ def films_read(table: Path) -> int:
     return int((pd.read_csv(table)["status"] == "ok").sum())
 
 
-def record(path: Path, name: str, rows: list[Row], data: Path | None) -> None:
+def record(path: Path, name: str, rows: list[Row], data: Sequence[Path]) -> None:
     """Replace the rows that were measured under `name`, and keep the others."""
     kept = json.loads(path.read_bytes()) if path.exists() else {}
     kept[name] = {
         "date": date.today().isoformat(),
         "machine": f"{core_count()} cores of {_processor()}, Python {platform.python_version()}",
-        "data": data.resolve().name if data else "the sample film",
+        "data": ", ".join(path.resolve().name for path in data) or "the sample film",
         "rows": rows,
     }
     write_text(path, json.dumps(kept, indent=1, ensure_ascii=False) + "\n")

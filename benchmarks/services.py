@@ -43,7 +43,9 @@ def main(
     """Needs dcmtk's storescu, and twice the films' size on disk."""
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        files = _write_studies(Inputs(data, folder).dicom(_DISTINCT_FILMS, jpeg2000), studies)
+        files = _write_studies(
+            Inputs([data] if data else [], folder).dicom(_DISTINCT_FILMS, jpeg2000), studies
+        )
         rows = [_read("read", files), _read("read --dicom", files, "--dicom", folder / "results")]
         rows.append(_on_one_core(lambda: _read("read, one core", files[: max(10, studies // 5)])))
         rates = {row["job"]: row["per_second"] for row in rows}
@@ -53,7 +55,7 @@ def main(
         own = {"serve": "read, one core" if row["clients"] == 1 else "", "node": "read --dicom"}
         for job in filter(None, ("read", own[row["job"]])):
             row[f"% of {job}"] = round(100 * row["per_second"] / rates[job])
-    record(out, "jpeg2000" if jpeg2000 else "uncompressed", rows, data)
+    record(out, "jpeg2000" if jpeg2000 else "uncompressed", rows, [data] if data else [])
     print(pd.DataFrame(rows, dtype=object).fillna("").to_string(index=False))
     raise typer.Exit(any(row["lost"] for row in rows))
 
