@@ -45,6 +45,8 @@ _HINT_CONFIDENCE = 0.9
 # In a manifest's details: how far past the threshold the model's own training films lie, or `None`
 # if they are other pictures than frontal chest films.
 ALLOWANCE = "frontal_chest_allowance"
+# The graphs of vit8, vit14 and quality as they were shipped. Users' recalibrated copies have them.
+_GATED_IN_FORMAT_1 = {"d7a9264da7785aba", "1e27f1d41a2b72ea", "8b3f2dbba69e8134"}
 _SAMPLE = 100
 _LEAST_PASSING = 1 / 3
 _NEAR_MISS = 4.0  # Past the threshold. Most laterals and other body parts lie further out.
@@ -125,7 +127,8 @@ def allowance_of(*manifests: Manifest) -> float | None:
     for manifest in manifests:
         if ALLOWANCE in manifest.details:
             return manifest.details[ALLOWANCE]
-        if GATE_FILE in manifest.checksums:
+        graphs = {checksum[:16] for checksum in manifest.checksums.values()}
+        if GATE_FILE in manifest.checksums or graphs & _GATED_IN_FORMAT_1:
             return 0.0
     return None
 

@@ -9,6 +9,7 @@ from kit.models import load_images, load_model
 from kit.predict import predict
 from kit.serving.bundle import WEIGHTS_FILE, open_bundle, write_bundle
 from kit.serving.decisions import calibrated
+from kit.serving.gate import allowance_of
 from kit.systems.vit14.train import Vit14Run
 from kit.text.labeller import nih_labeller
 from kit.training.weights import to_store
@@ -60,3 +61,11 @@ def test_vit14_measures_a_patients_part_from_where_it_did_then(tmp_path):
     logits = np.asarray(model(inputs)["logits"] - network.auxiliary(then))
     expected = calibrated(logits, manifest.operating_points, multiclass=False)
     np.testing.assert_allclose(load_model(tmp_path / "old")(inputs), expected, atol=1e-4)
+
+
+def test_a_copy_of_a_model_that_was_shipped_then_is_still_gated():
+    own = open_bundle(FOLDER / "vit14").manifest
+    real = own.model_copy(update={"sources": [], "calibration": None})
+    then = {"classifier.tflite": "1e27f1d41a2b72eacdbd3cb3f179a3b0b14d547cf7ac29527c6c745b5a1e23a1"}
+    assert allowance_of(real) is None
+    assert allowance_of(real.model_copy(update={"checksums": then})) == 0
