@@ -101,7 +101,36 @@ def read_vectors(graph: Runner, vectors: np.ndarray, width: int, neighbours: int
 class Fused:
     reading: Reading  # Its probabilities, calls and maps are the fusion's, the rest the encoder's.
     disagreements: list[Disagreement]
-    said: Mapping[str, Statement]  # What the labeller read in the report.
+    said: Mapping[str, Statement]  # What the labeller read in the report,
+    film_calls: Mapping[str, str]  # and what that was held against.
+    unread: str = ""  # Why the labeller could read none of the report.
+
+    @property
+    def not_compared(self) -> dict[str, str]:
+        """Why, for each other finding of the report or of the film."""
+        reasons = {label: self._why_not(label) for label in {**self.film_calls, **self.said}}
+        return {label: reason for label, reason in reasons.items() if reason}
+
+    @property
+    def compared(self) -> list[str]:
+        return [label for label in self.said if not self._why_not(label)]
+
+    @property
+    def cautions(self) -> list[str]:
+        """An empty list of disagreements must not pass for agreement."""
+        cause = self.unread or "it states or denies no finding that the film's reading settles"
+        return [] if self.compared else [f"Nothing in the report was compared: {cause}."]
+
+    def _why_not(self, label: str) -> str:
+        call = self.film_calls.get(label, decisions.NOT_VALIDATED)
+        if label not in self.said:
+            raised = "raised on the film, but " if call == decisions.PRESENT else ""
+            return f"{raised}not in what was read of the report"
+        if call == decisions.NOT_VALIDATED:
+            return "not assessed by the model"
+        if self.said[label].value not in (PRESENT, DENIED):
+            return "uncertain in the report"
+        return "indeterminate on the film" if call == decisions.INDETERMINATE else ""
 
     def cells(self) -> Cells:
         found = self.disagreements
@@ -185,7 +214,14 @@ class Fusion(Predictor):
         if cells is not None and cells.shape[-1] == len(self._heads["fusion"]):
             reading = replace(reading, activation_maps=cells @ self._heads["fusion"])
         said, alone = self._labeller.label(report), calibrated(alone, self.image_points, False)
-        return Fused(reading, find_disagreements(said, alone, self.image_points), said)
+        flags = find_disagreements(said, alone, self.image_points)
+        film_calls = dict(zip(self.labels, decide(alone, self.image_points, False), strict=True))
+        return Fused(reading, flags, said, film_calls, "" if said else self._why_unread(report))
+
+    def _why_unread(self, report: str) -> str:
+        if not sentences(report):
+            return "all of it was taken for history, comparison, technique or advice"
+        return "" if self._labeller.is_english(report) else "it is not in English"
 
     def predict(self, film: Film, given: Input) -> tuple[Reading, Cells]:
         image = self.encoder.read(film)

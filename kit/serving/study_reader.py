@@ -120,9 +120,10 @@ class StudyReader:
         if encoder.checksum != self.classifier.checksum:
             images = [encoder.read(outcome.film) for outcome in films.frontals if outcome.film]
         fused, points = self.fusion.fuse(images, report), self.classifier.manifest.operating_points
-        flags = find_disagreements(fused.said, films.together().probabilities, points)
+        film = films.together()
+        flags = find_disagreements(fused.said, film.probabilities, points)
         flags += [one for one in fused.disagreements if one.label not in self.classifier.labels]
-        return replace(fused, disagreements=flags)
+        return replace(fused, disagreements=flags, film_calls={**fused.film_calls, **film.called})
 
     @cached_property
     def fusion(self) -> Fusion:

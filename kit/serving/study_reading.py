@@ -101,6 +101,9 @@ class StudyReading:
             summary["fusion_not_assessed"] = [name for name, c in calls if c == NOT_VALIDATED]
             summary["disagreements"] = [one.label for one in found]
             summary["disagreement_sentences"] = [one.words for one in found]
+            summary["compared"] = self.fused.compared
+            summary["not_compared"] = self.fused.not_compared
+            summary["cautions"] = [*self.cautions, *self.fused.cautions]
         for name, findings in self.additional_models.items():
             summary[name] = {
                 "findings": _called(findings, PRESENT),
