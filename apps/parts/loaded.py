@@ -13,6 +13,7 @@ _KEPT = 6
 
 # A model prepares itself once for each thread, and Streamlit starts a new one at every click.
 THREADS = ThreadPoolExecutor(max(2, core_count()))
+AHEAD = 2 * max(2, core_count())  # Studies that one visitor may have waiting for those.
 
 
 class Model(NamedTuple):

@@ -1,76 +1,88 @@
-"""Every uploaded study, as a table."""
+"""Every uploaded study, as a table. Streamlit's own cannot tell its order, nor keep its tick."""
 
 import io
+from typing import NamedTuple
 
-import pandas as pd
 import streamlit as st
 
+from kit.labels import display_name
+from kit.rendering import jpeg_uri
 from kit.serving.predictions import write_csv
-from kit.serving.predictor import OK
+from kit.serving.predictor import OK, Cells
 from kit.serving.study_output import study_columns, study_row
-from parts import visit
+from kit.serving.study_reading import StudyReading
+from parts import browser, own_models, visit
+from parts.markup import show
+from parts.study import Study, read_each
 
-_RATIO = "The cardiothoracic ratio. An AP film magnifies the heart."
-_COLUMNS = {
-    "path": st.column_config.TextColumn("File", width=170),
-    "priority": st.column_config.NumberColumn("Priority", width=70, format="%.2f"),
-    "findings": st.column_config.TextColumn("Present", width=280),
-    "faults": st.column_config.TextColumn("Faults", width=170),
-    "ctr": st.column_config.NumberColumn("CTR", width=55, format="%.2f", help=_RATIO),
-    "status": st.column_config.TextColumn("Status", width=290),
-    "view": st.column_config.TextColumn("View", width=50),
-    "cautions": st.column_config.TextColumn("Cautions", width=150),
-    "indeterminate": st.column_config.TextColumn("Indeterminate", width=280),
-}
-_ROWS_SHOWN = 15
-_LISTS = ["findings", "faults", "indeterminate"]
+_THUMBNAIL = 64
 
 
-def _heading(label: str) -> str:
-    unsure = label in reader.classifier.not_validated
-    return label.replace("_", " ").capitalize() + (" (not validated)" if unsure else "")
+class Line(NamedTuple):
+    study: Study
+    reading: StudyReading
+    row: Cells  # As `kit.read --csv` writes it, but with the visitor's draft.
+    thumbnail: str
 
 
-studies, reader = visit.studies(), visit.reader()
-bar, rows = st.empty(), []
-for done, study in enumerate(studies):
+def line_of(study: Study) -> Line:
+    reading = study.read(reader)
+    row, frontals = study_row(reading.summary()), reading.films.frontals
+    if not (frontals and (film := frontals[0].film)):
+        return Line(study, reading, row, "")
+    step = max(1, min(film.pixels.shape) // (2 * _THUMBNAIL))
+    thumbnail = jpeg_uri(film.pixels[::step, ::step], _THUMBNAIL)
+    return Line(study, reading, row | {"report": study.draft(reader)}, thumbnail)
+
+
+def in_order(lines: list[Line], order: str) -> list[Line]:
+    """Those with an empty cell come last, whichever the direction."""
+
+    def cell(line: Line) -> str | float:
+        value = line.row.get(order.lstrip("-"))
+        return value.casefold() if isinstance(value, str) else "" if value is None else value
+
+    filled = sorted((one for one in lines if cell(one) != ""), key=cell, reverse=order[0] == "-")
+    return filled + [one for one in lines if cell(one) == ""]
+
+
+def sort_by_finding() -> None:
+    label = st.session_state["finding"]
+    visit.current().order = f"-p_{label}" if label else visit.Visit.order
+
+
+mine, reader = visit.current(), own_models.reader(own_models.folders())
+studies, bar = list(mine.studies.values()), st.empty()
+for done in read_each(studies, reader):
     bar.progress(done / len(studies), f"Reading study {done + 1} of {len(studies)}")
-    rows.append(study_row(study.read(reader).summary()))
 bar.empty()
+lines = in_order(list(map(line_of, studies)), mine.order)
+rows = [line.row for line in lines]
 
-columns, file = study_columns(rows), io.StringIO()
-write_csv(file, columns, rows)
 with st.container(horizontal=True, vertical_alignment="center"):
     read = sum(row["status"] == OK for row in rows)
-    st.markdown(f"**Studies read: {read} of {len(rows)}.** Tick a row to open it.", width="stretch")
-    opener = st.container(width="content")
-    st.download_button("Download CSV", file.getvalue(), "studies.csv", on_click="ignore")
-
-table = pd.DataFrame(rows, columns=columns).sort_values("priority", ascending=False)
-table[_LISTS] = table[_LISTS].map(lambda cell: cell.replace("|", ", ").replace("_", " "))
-table["cautions"] = table["cautions"].str.replace("|", " ")
-chances = {
-    name: st.column_config.NumberColumn(_heading(name[2:]), format="percent")
-    for name in columns
-    if name.startswith("p_")
-}
-picked = st.dataframe(
-    table[[*_COLUMNS, *chances]],
-    hide_index=True,
-    placeholder="",
-    height="content" if len(table) < _ROWS_SHOWN else _ROWS_SHOWN * 35,
-    column_config=_COLUMNS | chances,
-    on_select="rerun",
-    selection_mode="single-row",
-    key="table",
-).selection.rows
-st.caption(
-    "Priority is the sum of the validated findings' probabilities, weighted by urgency. It only "
-    "orders the list: a low one does not clear a film. Click a heading to sort by it."
-)
-if picked:
-    st.session_state[visit.SHOWN_STUDY] = int(table.index[picked[0]])
-    # A link, because `st.switch_page` would empty the uploader.
-    opener.page_link(
-        "screens/study.py", label="Open the ticked study", icon=":material/open_in_new:"
+    st.markdown(
+        f"**Studies read: {read} of {len(rows)}.** Tick one to open it. Click a heading to sort.",
+        width="stretch",
     )
+    # A link, because `st.switch_page` would empty the uploader.
+    st.container(key="open", width="content").page_link(
+        "screens/study.py", label="Open the ticked study", disabled=not mine.chosen
+    )
+    classifier = reader.classifier
+    label = st.selectbox(
+        "Sort by a finding",
+        [label for label in classifier.labels if label not in classifier.not_validated],
+        None,
+        lambda label: display_name(label, len(classifier.labels)).capitalize(),
+        key="finding",
+        on_change=sort_by_finding,
+        placeholder="Sort by a finding",
+        label_visibility="collapsed",
+        width=200,
+        persist_state="session",
+    )
+    if st.button("Download CSV"):
+        write_csv(file := io.StringIO(), study_columns(rows), rows)
+        browser.save("studies.csv", file.getvalue())
+show("studies", lines=lines, order=mine.order, ticked=mine.chosen, label=label)

@@ -1,54 +1,59 @@
-"""One study: its film, quality, findings, draft and additional models."""
+"""One study: the answer first, and then its film, quality, findings, draft and other models."""
 
 import streamlit as st
 
 from kit.files import fingerprint
+from kit.serving.manifest import ENSEMBLE
 from kit.serving.predictor import OK
-from parts import visit
+from parts import own_models, visit
 from parts.additional_models import show_model
-from parts.markup import notice, show
+from parts.markup import show, show_findings
 from parts.reports import show_comparison, show_draft
 from parts.viewer import show_film
 
-studies, position = visit.studies(), 0
-if len(studies) > 1:
-    position = st.selectbox(
+mine = visit.current()
+names = {
+    key: f"Study {number} of {len(mine.studies)}: {study.name}"
+    for number, (key, study) in enumerate(mine.studies.items(), start=1)
+}
+shown = mine.chosen or next(iter(names))
+selector = st.container()  # Always there, so that what follows keeps its place and its typing.
+if len(names) > 1:
+    shown = mine.chosen = selector.selectbox(
         "Study",
-        range(len(studies)),
-        format_func=lambda at: f"Study {at + 1} of {len(studies)}: {studies[at].name}",
-        key=visit.SHOWN_STUDY,
+        list(names),
+        list(names).index(shown),
+        names.__getitem__,
+        key=f"study_{mine.changes}",
         label_visibility="collapsed",
-        persist_state="session",
     )
-study, reader = studies[position], visit.reader()
+study, reader = mine.studies[shown], own_models.reader(own_models.folders())
 reading = study.read(reader)
 if reading.status != OK:
     show("unread", outcomes=reading.films.outcomes)
     st.stop()
 
-# Other models give another draft and other labels, so their controls start afresh.
-key = fingerprint(study.key, reader.identity())
-left, right = st.columns([5, 6], gap="medium")
+show("answer", reading=reading)
+left, right = st.columns([5, 7], gap="medium")
 with left:
-    chosen = show_film(reading, study.name, key)
+    # Other models and files give other findings, so the map's controls start afresh.
+    version = fingerprint(reader.identity(), [given.path for given in study.inputs])
+    chosen = show_film(reading, study.name, study.widget(version))
 with right:
-    if own := visit.own_models():
-        notice(f"Your own models are in use: {', '.join(own)}.")
-    for caution in reading.cautions:
-        if not (reading.anatomy and caution in reading.anatomy.cautions):  # Its panel has those.
-            notice(caution)
     show("quality", reading=reading, points=reader.quality.manifest.operating_points)
-    additional = visit.additional_models()
-    names = ["Findings", "Draft", "Your report", *additional]
-    findings, draft, own_report, *tabs = st.tabs(names, key="tab", on_change="rerun")
+    additional = own_models.in_tabs()
+    titles = [own_models.PURPOSES.get(name, name) for name in additional]
+    findings, draft, own_report, *tabs = st.tabs(
+        ["Findings", "Draft", "Your report", *titles], key="tab", on_change="rerun"
+    )
     with findings:
-        show("findings", findings=reading.findings, chosen=chosen, multiclass=False)
+        points = reader.classifier.manifest.operating_points
+        show_findings(reading.findings, points, own_models.whose(ENSEMBLE), chosen)
     with draft:
-        show_draft(study, reader, key)
+        show_draft(study, reader)
     with own_report:
-        if own_report.open:
-            show_comparison(study, reader)
-    for model, tab in zip(additional.values(), tabs, strict=True):
+        show_comparison(study, reader)
+    for name, tab in zip(additional, tabs, strict=True):
         if tab.open:
             with tab:
-                show_model(model, study, reading)
+                show_model(name, study, reading)

@@ -2,8 +2,11 @@
 
 import pandas as pd
 
-from kit.labels import display_name
+from kit.labels import ABNORMAL, display_name
 from kit.scoring.metrics import Metrics
+
+ABNORMALITY = "any abnormality"
+STANDINGS = ("validated", "not validated")
 
 _FAULT_GROUPS = {"simulated": "simulated faults", "real": "real faults"}
 
@@ -24,25 +27,46 @@ def subjects(evaluation: Metrics) -> dict[str, Metrics]:
 
 
 def areas(metrics: Metrics) -> pd.DataFrame:
-    """Each label's AUROC, with its interval."""
-    labels = metrics.get("labels", {})
+    """Each label's AUROC, with its interval; for anatomy, that of the ratio for cardiomegaly."""
+    by_view = {
+        f"cardiomegaly, {view} films": s for view, s in metrics.get("cardiomegaly", {}).items()
+    }
     return pd.DataFrame(
-        {"label": display_name(label, len(labels)), **scores["auroc"]}
-        | {name: scores[name] for name in ("positives", "validated")}
-        for label, scores in labels.items()
+        {"label": name, **scores["auroc"], "standing": STANDINGS[not scores.get("validated", True)]}
+        for name, scores in (_by_name(metrics) | by_view).items()
         if scores["auroc"]["value"] is not None
     )
 
 
 def curves(metrics: Metrics) -> pd.DataFrame:
-    """A row a point of each label's ROC and precision-recall curves."""
-    labels = metrics.get("labels", {})
+    """A row a point of each label's ROC and precision-recall curves.
+
+    A curve ends where every film is called, so its last precision is the prevalence.
+    """
     each = [
-        pd.DataFrame(scores["curve"]).assign(label=display_name(label, len(labels)))
-        for label, scores in labels.items()
-        if scores.get("curve")
+        pd.DataFrame(curve).assign(label=name, prevalence=curve["precision"][-1])
+        for name, scores in _by_name(metrics).items()
+        if (curve := scores.get("curve"))
     ]
     return pd.concat(each).reset_index(names="point") if each else pd.DataFrame()
+
+
+def readers(metrics: Metrics) -> pd.DataFrame:
+    """Each radiologist's point on each label's ROC curve."""
+    count = len(metrics.get("labels", {}))
+    rows = (
+        (
+            name,
+            reader["set_the_truth"],
+            ABNORMALITY if label == ABNORMAL else display_name(label, count),
+            round(1 - rates["specificity"]["value"], 3),
+            rates["sensitivity"]["value"],
+        )
+        for name, reader in metrics.get("readers", {}).get("by_reader", {}).items()
+        for label, rates in reader["labels"].items()
+    )
+    columns = ["reader", "set_the_truth", "label", "false_positive_rate", "sensitivity"]
+    return pd.DataFrame(rows, columns=columns)
 
 
 def wrong_reports(metrics: Metrics) -> pd.DataFrame:
@@ -59,8 +83,6 @@ def overlaps(metrics: Metrics) -> pd.DataFrame:
     """Anatomy's Dice for each part, and the share of films that got a ratio."""
     scores = {f"Dice, {part}": s for part, s in metrics.get("dice", {}).get("parts", {}).items()}
     scores |= {"Films with a ratio": metrics["measured"]} if "measured" in metrics else {}
-    for view, found in metrics.get("cardiomegaly", {}).items():
-        scores[f"AUROC, {view} films"] = found["auroc"]
     return pd.DataFrame({"label": name.replace("_", " "), **s} for name, s in scores.items())
 
 
@@ -71,3 +93,10 @@ def writers(metrics: Metrics) -> pd.DataFrame:
         for name, scores in metrics.get("writers", {}).items()
         if scores["clinical_macro_f1"]["value"] is not None
     )
+
+
+def _by_name(metrics: Metrics) -> dict[str, Metrics]:
+    """Each label's scores, after those of abnormality if it has them."""
+    labels = metrics.get("labels", {})
+    first = {ABNORMALITY: metrics["abnormality"]} if "abnormality" in metrics else {}
+    return first | {display_name(label, len(labels)): scores for label, scores in labels.items()}

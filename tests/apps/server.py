@@ -1,6 +1,7 @@
-"""The app on a loopback port, and a visitor who speaks to it as a browser does."""
+"""The app on a loopback port, a browser, and a visitor who speaks to it as a browser does."""
 
 import os
+import shutil
 import socket
 import subprocess
 import sys
@@ -8,11 +9,14 @@ import time
 from contextlib import contextmanager
 
 import requests
+from playwright.sync_api import sync_playwright
 from streamlit.proto.BackMsg_pb2 import BackMsg
 from streamlit.proto.ForwardMsg_pb2 import ForwardMsg
 from websockets.sync.client import connect
 
 from tests.conftest import ROOT
+
+CHROMIUM = shutil.which("chromium") or shutil.which("google-chrome")
 
 
 @contextmanager
@@ -30,6 +34,19 @@ def serving(folder):
             yield port, process
         finally:
             process.terminate()
+
+
+@contextmanager
+def browsing(port):
+    """Yields a browser's context, as wide as a laptop's screen."""
+    with sync_playwright() as playwright:
+        options = ["--disable-background-networking", "--disable-gpu"]
+        yield playwright.chromium.launch(executable_path=CHROMIUM, args=options).new_context(
+            base_url=f"http://localhost:{port}",
+            viewport={"width": 1366, "height": 900},
+            reduced_motion="reduce",
+            has_touch=True,
+        )
 
 
 def _listens(port):

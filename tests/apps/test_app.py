@@ -1,19 +1,19 @@
 import csv
 import io
+import json
 import re
 import shutil
 import socket
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from html import unescape
 from threading import Barrier
 
 import numpy as np
 import psutil
 import pytest
-import streamlit as st
-from PIL import Image
 from streamlit.testing.v1 import AppTest
 from websockets.exceptions import InvalidStatus
 from websockets.sync.client import connect
@@ -22,18 +22,20 @@ from kit.datasets.inputs import Input
 from kit.datasets.patient import Patient
 from kit.imaging.reader import read_film
 from kit.imaging.sample import sample_film
-from kit.labels import display_name
+from kit.labels import FINDINGS, display_name
 from kit.read import read
-from kit.scoring.summary import compact_curve
 from kit.serving.bundle import describe, open_bundle, shipped_models
 from kit.serving.classifier import Classifier
+from kit.serving.decisions import grade
+from kit.serving.study_output import study_page
 from kit.serving.study_reader import StudyReader
+from tests.apps.inputs import NOTHING_TO_COMPARE, own_model, png, variant
 from tests.apps.server import serving, uploaded_bytes, visiting
 from tests.conftest import ROOT
 from tests.imaging.dicom_files import dicom
 
-VIT14, VIT8, OWN_REPORT = "With patient data (vit14)", "Classes (vit8)", "Your report"
-ROW = re.compile(r"<tr class=.*?<td>(.*?)</td><td>(?:<span.*?>(.*?)</span>)?</td><td>(.*?)%")
+VIT14, VIT8 = "With patient data", "Classes"
+CELLS = re.compile(r"<td.*?>(?:<span.*?>)?(.*?)(?:</span>)?</td>")
 MARKUP = "=1+1 <img src=x> ![a](b) **c**.png"
 
 
@@ -46,6 +48,11 @@ def main_module_restored(monkeypatch):
 @pytest.fixture(scope="module")
 def film():
     return read_film(sample_film())
+
+
+@pytest.fixture(scope="module")
+def reader():
+    return StudyReader()
 
 
 @pytest.fixture
@@ -65,17 +72,6 @@ def on_tab(app, name, change=None):
     return run(change or app)
 
 
-def png(pixels):
-    Image.fromarray(pixels).save(file := io.BytesIO(), "png", compress_level=0)
-    return file.getvalue()
-
-
-def variant(film, number):
-    """The sample film with another crop and gamma, and so with other probabilities."""
-    pixels = film.pixels[4 * number :, 3 * number :] / 255
-    return (255 * pixels ** (1 + number / 10)).astype(np.uint8)
-
-
 def upload(app, files):
     return run(app.file_uploader[0].set_value([(*file, "image/png") for file in files.items()]))
 
@@ -88,78 +84,131 @@ def html(block):
     return "".join(element.proto.body for element in block.get("html"))
 
 
+def rows_of(page):
+    tables = re.findall(r'<table class="findings">.*?<tbody>(.*?)</tbody>', page, re.DOTALL)
+    rows = unescape("".join(tables[:1])).split("</tr>")[:-1]
+    return {name.lower().partition(",")[0]: rest for name, *rest in map(CELLS.findall, rows)}
+
+
 def shown_findings(page):
-    rows = ROW.findall(unescape(page))
-    return {name.lower(): (call, float(chance.lstrip("<>"))) for name, call, chance in rows}
+    return {name: (row[0], float(row[1].strip("<>%"))) for name, row in rows_of(page).items()}
 
 
-def expected_findings(reading):
+def expected_findings(model, *arguments):
+    reading, manifest = model.read(*arguments), model.manifest
+    each = zip(manifest.operating_points, reading.calls, reading.probabilities, strict=True)
     return {
-        display_name(label, len(reading.labels)): (call, pytest.approx(100 * chance, abs=0.101))
-        for label, call, chance in zip(
-            reading.labels, reading.calls, reading.probabilities, strict=True
+        display_name(point.label, len(reading.labels)).lower(): (
+            call if manifest.multiclass else grade(point, call, chance),
+            pytest.approx(100 * chance, abs=0.101),
         )
+        for point, call, chance in each
         if call != "not validated"
     }
 
 
-def test_it_opens_on_the_sample_film_as_kit_read_reads_it(app, film):
-    (study,), findings = read(sample_film()), html(app.tabs[0])
-    assert shown_findings(findings) == expected_findings(Classifier("chexnet").read(film))
+def assert_calls_follow_the_thresholds(page):
+    assert rows_of(page)
+    for call, *cells in rows_of(page).values():
+        chance, absent, possible, present = (
+            float(cell.strip("<>%")) if "%" in cell else np.inf for cell in cells[:4]
+        )
+        low, high = {
+            "absent": (0, absent),
+            "indeterminate": (absent, min(possible, present)),
+            "possible": (possible, present),
+            "present": (present, 100),
+        }[call]
+        assert low <= chance <= high
+
+
+def use_folder(app, folder):
+    labelled(app.text_input, "Use a model of your own").set_value(str(folder))
+    return run(labelled(app.button, "Use this model").click())
+
+
+def saved(app):
+    return json.loads(app.get("bidi_component")[-1].proto.json)["text"]
+
+
+def test_it_opens_on_the_sample_film_as_kit_read_reads_it(app, film, reader):
+    study, findings = reader.read([Input(str(sample_film()))]).summary(), html(app.tabs[0])
+    assert shown_findings(findings) == expected_findings(reader.classifier, film)
+    assert_calls_follow_the_thresholds(findings)
     assert app.text_area[0].value == study["report"]
-    apart = findings.partition("Not assessed")[2]
-    assert study["not_assessed"] and all(n.capitalize() in apart for n in study["not_assessed"])
-    mass = open_bundle("chexnet").manifest.evaluations[0]["thresholds"]["mass"]["present"]
-    rates = (f"<td>{mass[name]['value']:.0%}</td>" for name in ("sensitivity", "ppv_at_prevalence"))
-    assert "".join(rates) in findings
+    apart = findings.partition("Not assessed")[2].lower()
+    assert all(name.replace("_", " ") in apart for name in study["not_assessed"])
+    answer = re.search('<section class="answer".*?</section>', html(app), re.DOTALL)[0]
+    assert float(re.search(r"<b>(\d+)%", answer)[1]) == pytest.approx(
+        100 * study["abnormality"], abs=1
+    )
+    raised = re.findall('class="call">([^,<]*)', answer)
+    assert [name.lower().replace(" ", "_") for name in raised] == study["findings"]
 
 
-def test_controls_change_the_result_and_run_no_encoder(app, film, monkeypatch):
-    reader, vit14, vit8 = StudyReader(), Classifier("vit14"), Classifier("vit8")
+def test_controls_change_the_result_and_run_no_encoder(app, film, reader, monkeypatch):
     study, older = reader.read([Input(str(sample_film()))]), Patient("M", "AP", 80, "edema")
-    with_patient, classes = vit14.read(film, older), vit8.read(film)
+    with_patient = expected_findings(Classifier("vit14"), film, older)
+    classes = expected_findings(Classifier("vit8"), film)
     looks, look = [], Classifier.forward_main
     monkeypatch.setattr(Classifier, "forward_main", lambda s, x: looks.append(s) or look(s, x))
 
     def picture():
         return re.search('data:image[^"]*', html(app))[0]
 
+    run(labelled(app.toggle, "Heat map").set_value(True))
     pictures = {picture()}
-    run(labelled(app.selectbox, "Heat map of").set_value("effusion"))
+    run(labelled(app.selectbox, "Heat map of").set_value(study.findings[-1].label))
     pictures.add(picture())
     run(app.toggle[0].set_value(False))
     assert len(pictures | {picture()}) == 3
-    run(app.text_area[0].set_value("My own words."))
-    run(app.radio[0].set_value("Greedy search"))
-    assert app.text_area[0].value == reader.draft(study.films, beam=1).text
-    run(app.switch_page("screens/films.py"))
-    run(app.switch_page("screens/study.py"))
-    assert run(app.radio[0].set_value("Beam search")).text_area[0].value == "My own words."
-    assert not looks
+    run(app.radio[0].set_value("Word by word"))
+    assert app.text_area[0].value == reader.draft(study.films, study.draft.facts, 1).text
+    run(app.text_area[1].set_value("No effusion."))
+    assert "Not compared" in html(app) and not looks
+    assert "over the limit" in html(run(app.text_area[1].set_value("x" * 100_001)))
 
     on_tab(app, VIT14)
     labelled(app.selectbox, "Sex").set_value("M")
     labelled(app.selectbox, "View").set_value("AP")
     app.number_input[0].set_value(80)
     on_tab(app, VIT14, app.multiselect[0].set_value(["edema"]))
-    assert shown_findings(html(app.tabs[3])) == expected_findings(with_patient)
-    assert shown_findings(html(on_tab(app, VIT8).tabs[4])) == expected_findings(classes)
+    assert shown_findings(html(app.tabs[3])) == with_patient
+    if "No thresholds were fitted" not in html(app.tabs[3]):
+        assert_calls_follow_the_thresholds(html(app.tabs[3]))
+    assert shown_findings(html(on_tab(app, VIT8).tabs[4])) == classes
     assert "None of the other seven" in html(app) and "normal" not in html(app.tabs[4]).lower()
     on_tab(app, VIT14)
     assert [model.manifest.system for model in looks] == ["vit14", "vit8"]
 
 
-def test_a_report_is_compared_with_the_film_and_names_nobody(app, monkeypatch):
-    def compare(report):
-        box = labelled(on_tab(app, OWN_REPORT).text_area, "Your report of this study")
-        return html(on_tab(app, OWN_REPORT, box.set_value(report)))
+def test_a_reading_says_what_was_compared_and_names_nobody(tmp_path):
+    reader = StudyReader([own_model(tmp_path)])
+    reading = reader.read([Input(str(sample_film()))])
 
-    assert "No conflict" in compare("There are several masses.")
-    monkeypatch.delattr(Classifier, "forward_main")
-    page = compare("Mr <b>Planted</b> has no mass.")
-    assert "<b>Mass.</b> Your report says absent" in page and "“no mass”" in page
-    assert "planted" not in page.lower().replace(re.search("data:image[^>]*", page)[0].lower(), "")
-    assert "over the limit" in compare("x" * 100_001)
+    def given(report):
+        study = replace(reading, fused=reader.compare(reading.films, report))
+        return study.summary(), re.sub('"data:[^"]*', "", study_page(study))
+
+    summary, page = given(
+        "History: edema.\nFindings: Mr <b>Planted</b> has no mass. No effusion. No atelectasis. "
+        "Possible pneumothorax. Hiatal hernia."
+    )
+    assert summary["disagreements"] == ["mass"] and summary["compared"] == ["mass", "effusion"]
+    assert summary["cautions"] == reading.cautions
+    assert {
+        "edema": "not in what was read of the report",
+        "nodule": "raised on the film, but not in what was read of the report",
+        "atelectasis": "indeterminate on the film",
+        "pneumothorax": "uncertain in the report",
+        "hernia": "not assessed by the model",
+    }.items() <= summary["not_compared"].items()
+    assert sorted([*summary["compared"], *summary["not_compared"]]) == sorted(FINDINGS)
+    assert "“no mass”" in page and "agreement:</b> effusion." in page and "Planted" not in page
+    for report, cause in NOTHING_TO_COMPARE.items():
+        summary, page = given(report)
+        assert not summary["compared"] and cause in summary["cautions"][-1]
+        assert cause in page and "agreement" not in page
 
 
 def test_a_fault_is_shown_with_its_advice_and_its_map(app, tmp_path):
@@ -174,6 +223,7 @@ def test_a_fault_is_shown_with_its_advice_and_its_map(app, tmp_path):
     page = unescape(html(run(app)))
     assert shipped.manifest.details["faults"]["motion_blur"]["advice"] in page
     assert "12 of 13 faults are not assessed" in page
+    labelled(app.toggle, "Heat map").set_value(True)
     run(labelled(app.selectbox, "Heat map of").set_value("motion_blur"))
     assert "the quality model's evidence" in unescape(html(app))
 
@@ -197,59 +247,65 @@ def test_many_films_give_a_row_a_study_and_a_csv(app, film, monkeypatch, tmp_pat
         "empty.png": b"x",
         "frontal.dcm": dicom(variant(film, 2), ViewPosition="PA", **header),
     }
-    downloads = []
-    upload(app, files)
-    monkeypatch.setattr(st, "download_button", lambda _, data, *a, **k: downloads.append(data))
-    table = run(app.switch_page("screens/films.py")).dataframe[0].value
-    assert set(table["path"]) == {MARKUP, "frontal.dcm", "empty.png"}
-    assert table["priority"].dropna().is_monotonic_decreasing
-    app.session_state["table"] = {"selection": {"rows": [table.index.get_loc(1)]}}
-    page = html(run(run(app).switch_page("screens/study.py")))
-    assert shown_findings(page)["mass"][1] == pytest.approx(100 * table["p_mass"][1], abs=0.06)
+    page = html(run(upload(app, files).switch_page("screens/films.py")))
+    assert MARKUP in unescape(page) and "<img src=x" not in page and "planted" not in page.lower()
+    download = saved(run(labelled(app.button, "Download CSV").click()))
     for name, content in files.items():
         (tmp_path / name).write_bytes(content)
     monkeypatch.chdir(tmp_path)
     read(list(files), csv="command.csv")
-    rows = list(csv.DictReader(io.StringIO(downloads[0])))
-    assert rows == list(csv.DictReader(io.StringIO((tmp_path / "command.csv").read_text(), None)))
-    assert rows[0]["path"] == f"./{MARKUP}" and "planted" not in downloads[0].lower()
+    with open("command.csv", newline="") as file:
+        expected = sorted(csv.DictReader(file), key=lambda row: -float(row["priority"] or -1))
+    assert list(csv.DictReader(io.StringIO(download))) == expected
+    assert {row["path"] for row in expected} == {f"./{MARKUP}", "frontal.dcm", "empty.png"}
+    assert "planted" not in download.lower()
+
+
+def test_many_films_are_read_side_by_side_once_and_none_past_the_limit(app, monkeypatch):
+    readings, read_one, pair = [], StudyReader.read, Barrier(2, timeout=60)
+
+    def read_in_pairs(reader, inputs):
+        readings.append(inputs[0].path)
+        pair.wait()
+        return read_one(reader, inputs)
+
+    run(app.switch_page("screens/films.py"))
+    monkeypatch.setattr(StudyReader, "read", read_in_pairs)
+    files = {f"{number}.png": b"x" for number in range(201)}
+    assert "Over the limit, so not read: 201" in html(upload(app, files)) and not readings
+    del files["200.png"]
+    assert html(run(upload(app, files))).count('type="radio"') == 200
+    assert sorted(readings) == sorted(files)
 
 
 def test_each_model_has_a_card_and_a_chart(app):
     run(app.switch_page("screens/models.py"))
-    for system in shipped_models():
-        run(app.segmented_control[0].set_value(system))
-        assert app.tabs[1].markdown[0].value.startswith(f"# {system}")
-        assert app.tabs[0].get("vega_lite_chart")
+    for name in shipped_models():
+        run(app.pills[0].set_value(name))
+        assert app.tabs[1].markdown[0].value.startswith(f"# {name}")
+        is_drawn = app.tabs[0].get("vega_lite_chart") or "agreement" in html(app.tabs[0])
+        assert bool(is_drawn) == bool(open_bundle(name).manifest.evaluations)
 
 
 def test_a_bundle_of_ones_own_is_used_by_that_visitor_alone(app, film, monkeypatch, tmp_path):
-    shipped, folder = open_bundle("chexnet"), tmp_path / "runs/mine/bundle"
-    shutil.copytree(shipped.folder, folder)
-    points = [
-        point.model_copy(update={"bias": point.bias - 2})
-        for point in shipped.manifest.operating_points
-    ]
-    mine = shipped.manifest.model_copy(
-        update={"operating_points": points, "preset": "![a](b)"}, deep=True
-    )
-    for scores in mine.evaluations[0]["labels"].values():
-        scores["curve"] = compact_curve(np.array([0, 1, 0, 1]), np.arange(4.0))
-    describe(folder, mine)
+    folder = own_model(tmp_path / "runs/mine/bundle", "chexnet", preset="![a](b)")
     monkeypatch.chdir(tmp_path)
     run(app.switch_page("screens/models.py"))
-    run(labelled(app.selectbox, "Use a model of your own").set_value("runs/mine"))
+    run(app.selectbox[0].set_value("runs/mine"))
+    run(labelled(app.button, "Use this model").click())
     assert len(app.get("vega_lite_chart")) == 3 and "![" not in app.tabs[1].markdown[0].value
-    expected = expected_findings(Classifier(folder).read(film))
+    expected = expected_findings(Classifier(folder), film)
     assert shown_findings(html(run(app.switch_page("screens/study.py")))) == expected
     other = run(AppTest.from_file(str(ROOT / "apps/demo.py"), default_timeout=120))
-    assert shown_findings(html(other)) != expected
+    assert shown_findings(html(other)) != expected and "own model" not in html(other)
 
-    describe(folder, mine.model_copy(update={"evaluations": []}))
+    describe(folder, open_bundle(folder).manifest.model_copy(update={"evaluations": []}))
     assert "no scores" in run(app.switch_page("screens/models.py")).tabs[0].markdown[0].value
     (folder / "classifier.tflite").write_bytes(b"")
     assert "is damaged" in html(run(app.switch_page("screens/study.py")))
-    run(run(app.switch_page("screens/models.py")).button[0].click())
+    shutil.rmtree(folder)
+    run(app.switch_page("screens/models.py"))
+    run(labelled(app.button, "Use the shipped model").click())
     assert shown_findings(html(run(app.switch_page("screens/study.py"))))
 
 
@@ -259,16 +315,14 @@ def test_models_with_other_labels_get_a_tab_each(app, film, tmp_path):
     for system in ("custom", "chexnet"):
         folder = shutil.copytree(shipped.folder, tmp_path / system / "mine")
         describe(folder, shipped.manifest.model_copy(update={"system": system}))
-        app.session_state["folder"] = None
-        labelled(app.selectbox, "Use a model of your own").options.append(str(folder))
-        run(labelled(app.selectbox, "Use a model of your own").set_value(str(folder)))
+        use_folder(app, folder)
     run(app.switch_page("screens/study.py"))
     assert [tab.label for tab in app.tabs[5:]] == ["custom_mine", "chexnet_mine"]
     assert shown_findings(html(app.tabs[0])) == usual
-    expected = expected_findings(Classifier("vit8").read(film))
+    expected = expected_findings(Classifier("vit8"), film)
     assert shown_findings(html(on_tab(app, "custom_mine").tabs[5])) == expected
-    run(run(app.switch_page("screens/models.py")).segmented_control[0].set_value("custom_mine"))
-    run(app.button[0].click())
+    run(run(app.switch_page("screens/models.py")).pills[0].set_value("custom_mine"))
+    run(labelled(app.button, "Remove this model").click())
     assert len(run(app.switch_page("screens/study.py")).tabs) == 6
 
 
@@ -318,7 +372,7 @@ def test_uploads_are_dropped_when_the_page_closes(server, film):
         time.sleep(0.2)
 
 
-def test_ten_visitors_at_once_each_get_their_own_result(server, film):
+def test_ten_visitors_at_once_each_get_their_own_result(server, film, reader):
     films, together = [variant(film, number) for number in range(10)], Barrier(10, timeout=120)
 
     def visit(number):
@@ -330,6 +384,5 @@ def test_ten_visitors_at_once_each_get_their_own_result(server, film):
 
     with ThreadPoolExecutor(10) as pool:
         shown = list(map(shown_findings, pool.map(visit, range(10))))
-    chexnet = Classifier("chexnet")
-    expected = [expected_findings(chexnet.read(read_film(png(pixels)))) for pixels in films]
+    expected = [expected_findings(reader.classifier, read_film(png(pixels))) for pixels in films]
     assert np.array_equal([[one == other for other in expected] for one in shown], np.eye(10))
