@@ -146,7 +146,7 @@ def test_the_order_and_the_tick_last_and_the_csv_follows_them(page, films):
     sort_by(page, "Abnormality", "ascending")
     rising = [row["path"] for row in reversed(falling[:-1])] + ["e.png"]
     tick(page, rising[1])
-    press(page, "Open")
+    press(page, f"Open {rising[1]}")
     expect_study(page, rising[1])
     page.go_back()
     expect(rows(page)).to_have_text(rising)
