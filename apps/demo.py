@@ -23,10 +23,9 @@ def main() -> None:
     st.set_page_config("CXR Kit", layout="wide")
     st.html(Path(__file__).with_name("style.css"))
     closing.end_with_the_page()
-    table = st.Page("screens/films.py", title="Many films")
-    screens = [
+    screens = study, table, _ = [
         st.Page("screens/study.py", title="Read a study"),
-        table,
+        st.Page("screens/films.py", title="Many films"),
         st.Page("screens/models.py", title="Models"),
     ]
     screen = st.navigation(screens, position="hidden")  # On a phone, its menu covers the screen.
@@ -43,11 +42,13 @@ def main() -> None:
     mine = visit.current()
     try:
         with st.container(key="notices"):  # One element, so that those after it keep their places.
-            unread = mine.receive(uploads, keep_choice=screen.url_path == table.url_path)
+            unread = mine.receive(uploads, keep_choice=screen is table)
             sent = browser.messages(*mine.room)
             mine.order = sent.get("order", mine.order)
             if "tick" in sent:
                 mine.choose(sent["tick"])
+            if "typed" in sent and screen is not study:  # There, the box itself has it.
+                mine.keep_typed(sent["typed"])
             if refused := sent.get("refused", unread):
                 notice(f"Over the limit, so not read: {refused} of your files. {visit.LIMIT}")
             if own := own_models.in_use():

@@ -15,8 +15,18 @@ _HEIGHT, _ROW_HEIGHT = 400, 24
 _BLUE, _GREY = "#4c9be8", "#9aa7b6"
 _CHANCE = {"strokeDash": [5, 4], "strokeWidth": 1, "tooltip": False}
 _LABEL_AXIS = {"labelLimit": 200, "labelFlush": False, "labelOverlap": False}
+_LEGEND = {"orient": "bottom", "columns": 2, "title": None, "labelFontSize": 12, "symbolOpacity": 1}
 _UNIT = {"domain": [0, 1]}
-_NAMES = {"image": "Film alone", "labeller": "Report alone", "fusion": "Film and report"}
+_NAMES = {
+    "image": "Film alone",
+    "labeller": "Report alone",
+    "fusion": "Film and report",
+    "grounded": "The draft",
+    "ungrounded": "Free writing",
+    "shuffled images": "From the wrong film",
+    "constant": "One text for all",
+    "nearest neighbour": "A similar film's report",
+}
 _EVERY = "every finding"
 _READERS = (
     " Each dot is a radiologist on the same films. A triangle is one whose vote set the truth, "
@@ -60,12 +70,12 @@ def show_charts(scored: dict[str, Metrics]) -> None:
         (
             "The draft beside simpler writers",
             "How well the findings that each one names match the labels, from 0 to 1.",
-            recorded.writers(results),
+            recorded.writers(results).replace(_NAMES),
             _intervals("Clinical F1"),
         ),
         (
             "Outlines and ratio",
-            "Dice is the overlap with outlines drawn by hand, from 0 to 1.",
+            "Dice is the overlap with the data's own outlines, from 0 to 1.",
             recorded.overlaps(results),
             _intervals("Score"),
         ),
@@ -89,8 +99,7 @@ def _number(field: str, title: str, **more: object) -> Spec:
 
 
 def _key(field: str, **scale: object) -> Spec:
-    legend = {"orient": "bottom", "columns": 2, "offset": 8, "title": None, "labelFontSize": 12}
-    return {"field": field, "type": "nominal", "legend": legend, "scale": scale}
+    return {"field": field, "type": "nominal", "legend": _LEGEND, "scale": scale}
 
 
 def _chance(**ends: float) -> Spec:

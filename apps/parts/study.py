@@ -22,6 +22,7 @@ class Study:
     key: str  # Stays the same when other files come and go, its own among them.
     inputs: list[Input] = field(default_factory=list)
     offered: list[str] = field(default_factory=list)  # Drafts put in its box, the latest last.
+    typed: dict[str, str] = field(default_factory=dict)  # By box: text that it never sent.
     _results: dict[Hashable, Future[Any]] = field(default_factory=dict)
 
     @property
@@ -37,6 +38,11 @@ class Study:
         """The key of a widget whose value belongs to this study, and is dropped with it."""
         return f"{self.key}_{name}"
 
+    def restore_typed(self) -> None:
+        """Call it before the boxes are drawn."""
+        st.session_state.update(self.typed)
+        self.typed.clear()
+
     def once(self, name: Hashable, function: Callable[..., Result], *arguments: object) -> Result:
         return self._start(name, function, *arguments).result()
 
@@ -48,7 +54,8 @@ class Study:
 
     @property
     def edit(self) -> str | None:
-        text = st.session_state.get(self.widget("draft"))
+        box = self.widget("draft")
+        text = self.typed.get(box, st.session_state.get(box))
         return None if text in self.offered else text
 
     def models_draft(self, reader: StudyReader) -> str:

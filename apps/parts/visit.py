@@ -42,6 +42,12 @@ class Visit:
         self.chosen = key if key in self.studies else ""
         self.changes += 1
 
+    def keep_typed(self, message: str) -> None:
+        """`message` is a text box's key, a space, and its text."""
+        box, _, text = message.partition(" ")
+        if study := self.studies.get(box.partition("_")[0]):
+            study.typed[box] = text
+
     def receive(self, uploads: Sequence[UploadedFile], keep_choice: bool) -> int:
         """Returns how many of the uploads are left unread, because they are over the limit."""
         kept = {u.file_id: self.files[u.file_id] for u in uploads if u.file_id in self.files}

@@ -21,7 +21,7 @@ def ask_for_folder() -> str | None:
         typed = st.text_input(
             "Use a model of your own",
             key="folder",
-            placeholder="The folder that training wrote, such as runs/mine",
+            placeholder="Its folder, such as runs/mine",
         )
         is_given = st.form_submit_button("Use this model")
     if runs:

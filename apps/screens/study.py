@@ -33,6 +33,7 @@ if reading.status != OK:
     show("unread", outcomes=reading.films.outcomes)
     st.stop()
 
+study.restore_typed()
 show("answer", reading=reading)
 left, right = st.columns([5, 7], gap="medium")
 with left:

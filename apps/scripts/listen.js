@@ -1,4 +1,4 @@
-// Sends the clicks on `[data-send]` to the server, and stops an upload that is over the limit.
+// Tells the server of clicks on `[data-send]` and of typed text, and stops too large an upload.
 export default function ({ data: room, setStateValue }) {
   // The time tells a second click on the same thing from the first.
   const send = (name, value) => setStateValue(name, { value, time: performance.now() });
@@ -7,6 +7,12 @@ export default function ({ data: room, setStateValue }) {
     if (target.matches("[data-send]")) send(target.dataset.send, target.value);
     // Streamlit's own link keeps the session, where another would load the page anew.
     if (target.matches("[data-open]")) document.querySelector(".st-key-open a")?.click();
+  }
+
+  // Streamlit drops a box's last edit if the click that leaves the box also leaves the screen.
+  function onTyped({ target }) {
+    const box = target.closest("[data-testid=stTextArea]")?.closest("[class*=st-key-]");
+    if (box) send("typed", `${box.className.match(/st-key-(\w+)/)[1]} ${target.value}`);
   }
 
   function onFiles(event) {
@@ -26,6 +32,7 @@ export default function ({ data: room, setStateValue }) {
   window.stopListening?.(); // This function runs again whenever `room` changes.
   window.stopListening = () => listening.abort();
   document.addEventListener("click", onClick, options);
+  document.addEventListener("change", onTyped, options);
   document.addEventListener("change", onFiles, options);
   document.addEventListener("drop", onFiles, options);
 }

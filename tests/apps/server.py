@@ -45,7 +45,6 @@ def browsing(port):
             base_url=f"http://localhost:{port}",
             viewport={"width": 1366, "height": 900},
             reduced_motion="reduce",
-            has_touch=True,
         )
 
 

@@ -206,10 +206,14 @@ def test_every_download_holds_an_edit_made_just_before(page, films, tmp_path):
     saved = download(page, "Download the whole reading")
     assert "Edited &lt;i&gt;by me" in saved and "PLANTED" not in saved and "*film*" not in saved
     draft.fill("Last.")
-    page.get_by_role("link", name="Many films").tap()  # No time passes between the blur and this.
+    page.get_by_role("link", name="Many films").evaluate(
+        "link => { document.activeElement.blur(); link.click() }"  # At once, as a tap may.
+    )
     expect(rows(page)).to_have_count(1)
     (row,) = table(page)
     assert (row["path"], row["report"]) == (f"./{file.name}", "Last.")
+    press(page, "Read a study", "link")
+    expect(draft).to_have_value("Last.")
 
 
 def test_a_report_is_held_against_the_findings_tab_and_told_what_was_compared(page):
@@ -288,6 +292,13 @@ def test_an_upload_over_the_limit_is_refused_before_it_is_sent(page, films):
     upload(page, *((f"{number}.png", b"x") for number in range(200)))
     expect(page.get_by_role("status").filter(has_text="not read: 200")).to_be_visible()
     expect(rows(page)).to_have_text(["a.png"])
+    dropped = page.evaluate_handle(
+        """() => { const files = new DataTransfer();
+        for (let n = 0; n < 2000; n++) files.items.add(new File(["x"], `${n}.png`));
+        return files }"""
+    )
+    page.get_by_test_id("stFileUploaderDropzone").dispatch_event("drop", {"dataTransfer": dropped})
+    expect(page.get_by_role("status").filter(has_text="not read: 2000")).to_be_visible()
     assert "PUT" not in methods
 
 
