@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import compress
+from typing import Any
 
 import cv2
 import numpy as np
@@ -53,7 +54,8 @@ class Classifier(Predictor):
     def read(self, film: Film, patient: Patient = NOTHING_KNOWN) -> Reading:
         """What `patient` leaves open is taken from the film's header."""
         image, region, main = self._encode(film)
-        outputs = {_FIELDS.get(n, n): value for n, value in self._averaged(image, main).items()}
+        averaged = self._averaged(image, main)
+        outputs: dict[str, Any] = {_FIELDS.get(name, name): averaged[name] for name in averaged}
         probabilities, calls = self.decide(outputs["logits"], patient.or_from_header(film))
         reading = Reading(
             self.labels, probabilities=probabilities, calls=calls, region=region, **outputs
