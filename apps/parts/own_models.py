@@ -80,6 +80,10 @@ def add(path: Path) -> str:
     return name
 
 
+def remove(name: str) -> None:
+    folders().pop(name, None)
+
+
 def model(name: str, own: Mapping[str, str]) -> loaded.Model:
     path = own.get(name, shipped(name))
     return loaded.Model(path, sha256(open_bundle(path).folder / MANIFEST_FILE))

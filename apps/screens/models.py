@@ -73,7 +73,7 @@ with left:
     )
     if name in own:
         action = "Use the shipped model" if name in own_models.PURPOSES else "Remove this model"
-        st.button(action, on_click=own.pop, args=[name, None])
+        st.button(action, on_click=own_models.remove, args=[name])
 
 bundle = open_bundle(own_models.model(name, own).path)
 scored = dict(item for one in bundle.manifest.evaluations for item in subjects(one).items())

@@ -30,9 +30,10 @@ from kit.serving.decisions import grade
 from kit.serving.study_output import study_page
 from kit.serving.study_reader import StudyReader
 from tests.apps.inputs import NOTHING_TO_COMPARE, own_model, png, variant
-from tests.apps.server import serving, uploaded_bytes, visiting
+from tests.apps.visitor import uploaded_bytes, visiting
 from tests.conftest import ROOT
 from tests.imaging.dicom_files import dicom
+from tools.picture_app import serving
 
 VIT14, VIT8 = "With patient data", "Classes"
 CELLS = re.compile(r"<td.*?>(?:<span.*?>)?(.*?)(?:</span>)?</td>")

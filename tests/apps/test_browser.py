@@ -13,8 +13,8 @@ from kit.imaging.sample import sample_film
 from kit.read import read
 from kit.serving.bundle import open_bundle, write_bundle
 from tests.apps.inputs import NOTHING_TO_COMPARE, own_model, png, variant
-from tests.apps.server import CHROMIUM, browsing, serving
 from tests.imaging.dicom_files import dicom
+from tools.picture_app import CHROMIUM, browsing, serving
 
 pytestmark = [
     pytest.mark.slow,
@@ -47,7 +47,6 @@ def home(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def browser(home):
-    expect.set_options(timeout=60_000)
     with serving(home) as (port, _), browsing(port) as context:
         yield context
 
@@ -306,7 +305,7 @@ def test_nothing_is_cut_off_on_a_tablet_or_a_phone(page, films):
     def check():
         for width in (768, 360):
             page.set_viewport_size({"width": width, "height": 900})
-            page.wait_for_function(f"({CUT_OFF})().length == 0", polling=200, timeout=20_000)
+            page.wait_for_function(f"({CUT_OFF})().length == 0", polling=200)
 
     upload(page, ("a.png", png(films[0])), ("b.png", b"x"))
     expect(rows(page)).to_have_count(2)

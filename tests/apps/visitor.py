@@ -1,56 +1,11 @@
-"""The app on a loopback port, a browser, and a visitor who speaks to it as a browser does."""
+"""A visitor who speaks to the app, on a loopback port, as a browser does."""
 
-import os
-import shutil
-import socket
-import subprocess
-import sys
-import time
 from contextlib import contextmanager
 
 import requests
-from playwright.sync_api import sync_playwright
 from streamlit.proto.BackMsg_pb2 import BackMsg
 from streamlit.proto.ForwardMsg_pb2 import ForwardMsg
 from websockets.sync.client import connect
-
-from tests.conftest import ROOT
-
-CHROMIUM = shutil.which("chromium") or shutil.which("google-chrome")
-
-
-@contextmanager
-def serving(folder):
-    """Starts `python -m kit.app` in `folder`, and yields its port and its process."""
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
-    line = [sys.executable, "-m", "kit.app", f"--server.port={port}", "--server.headless=true"]
-    environment = os.environ | {"PYTHONPATH": str(ROOT), "TMPDIR": str(folder)}
-    with subprocess.Popen(line, cwd=folder, env=environment) as process:
-        try:
-            while not _listens(port):
-                assert process.poll() is None
-                time.sleep(0.05)
-            yield port, process
-        finally:
-            process.terminate()
-
-
-@contextmanager
-def browsing(port):
-    """Yields a browser's context, as wide as a laptop's screen."""
-    with sync_playwright() as playwright:
-        options = ["--disable-background-networking", "--disable-gpu"]
-        yield playwright.chromium.launch(executable_path=CHROMIUM, args=options).new_context(
-            base_url=f"http://localhost:{port}",
-            viewport={"width": 1366, "height": 900},
-            reduced_motion="reduce",
-        )
-
-
-def _listens(port):
-    with socket.socket() as probe:
-        return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
 def uploaded_bytes(port):
