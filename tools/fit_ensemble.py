@@ -1,8 +1,9 @@
 """Join classifiers, and calibrate them on `val`.
 
-python tools/fit_ensemble.py chexnet vit14 --data DATA --out ensemble
+python tools/fit_ensemble.py chexnet vit14 --data DATA --radiologists DATA --out ensemble
 """
 
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -18,11 +19,13 @@ def fit_ensemble(
     models: list[str],
     data: cli.Data,
     out: Annotated[Path, typer.Option(help="The folder for the bundle.")],
-    prevalence: str = "data",
+    radiologists: Annotated[Path, typer.Option(help="Their labels check what is stated.")],
 ) -> None:
     members = list(map(Classifier, models))
-    studies = load_for_model(data, False, members[0].labels, (), "mask")
-    bundle = write_ensemble(members, studies, prevalence, out)
+    load = partial(
+        load_for_model, multiclass=False, labels=members[0].labels, where=(), uncertain="mask"
+    )
+    bundle = write_ensemble(members, load(data), load(radiologists), out)
     print("Sides against the boxes:", bundle.manifest.details["sides_against_boxes"])
 
 

@@ -31,7 +31,7 @@ _REFUSED, _PASSED = (
     0.005,
 )  # Of frontal chests, and of the others: the threshold lies between.
 _MIRRORED = "mirrored"  # It is upright too.
-_FALSE_MIRRORS = 0.005
+_FALSE_MIRRORS = 0.015  # Of the frontal chests.
 
 
 def _tilted(film: np.ndarray, degrees: float) -> np.ndarray:
@@ -57,7 +57,7 @@ def _like_a_lateral(film: np.ndarray, random: np.random.Generator) -> np.ndarray
 
 
 def _examples(film: np.ndarray, number: int) -> list[tuple[str, np.ndarray]]:
-    """The film, and in turn a badly taken one, a near miss or its mirror image."""
+    """The film, in turn a badly taken one or a near miss, and for half a mirror image."""
     random, square = np.random.default_rng(number), resize(film, _SIDE, _SIDE)
     others = (
         ("upright", _badly_taken(square, random)),
@@ -65,10 +65,10 @@ def _examples(film: np.ndarray, number: int) -> list[tuple[str, np.ndarray]]:
         ("lateral", _like_a_lateral(square, random)),
         ("upright", _badly_taken(square, random)),
         ("negative", 255 - film),
-        (_MIRRORED, film[:, ::-1]),
-        (_MIRRORED, film[:, ::-1]),
     )
-    return [("upright", film), others[number % len(others)]]
+    mirrored = _badly_taken(square, random) if number % 6 == 0 else film
+    both = [("upright", film), others[number % len(others)]]
+    return both + [(_MIRRORED, mirrored[:, ::-1])] * (number % 2 == 0)
 
 
 def fit_gate(
@@ -96,7 +96,7 @@ def fit_gate(
     upright = whole[kinds == 0]
     variances, directions = np.linalg.eigh(np.cov(upright.T))
     linear = LogisticRegression(C=0.01, max_iter=300).fit(ninths, kinds)
-    mirror = LogisticRegression(C=0.01, max_iter=300)
+    mirror = LogisticRegression(C=0.1, max_iter=300)
     mirror.fit(ninths[kinds == 0], names[kinds == 0] == _MIRRORED)
     fitted = {
         "mirror_weights": mirror.coef_[0],
@@ -116,13 +116,9 @@ def fit_gate(
     (doubts, leans), is_frontal = scores(parts), parts.targets[_FRONTAL].to_numpy() == 1
     ends = np.quantile(doubts[is_frontal], 1 - _REFUSED), np.quantile(doubts[~is_frontal], _PASSED)
     fitted["threshold"] = np.array([np.mean(ends)])
-    own_doubts, own_leans = scores(studies.in_split("val"))
-    fitted["mirror_threshold"] = np.quantile(own_leans, [1 - _FALSE_MIRRORS])
+    fitted["mirror_threshold"] = np.quantile(leans[is_frontal], [1 - _FALSE_MIRRORS])
     is_read = pd.Series(doubts <= fitted["threshold"], parts.targets.idxmax(axis=1))
     print(f"Read, of val's body parts:\n{is_read.groupby(level=0).agg(['sum', 'size'])}")
-    print(f"Of the data's val: {np.mean(own_doubts <= fitted['threshold']):.1%}")
-    seem_mirrored = np.mean(leans[is_frontal] > fitted["mirror_threshold"])
-    print(f"Frontal chests taken for mirrored: {seem_mirrored:.1%}")
     tensors = {name: np.ascontiguousarray(array, np.float32) for name, array in fitted.items()}
     details = encoder.manifest.details | {"gate_sources": studies.sources}
     write_bundle(

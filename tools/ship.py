@@ -14,6 +14,7 @@ from kit.serving.gate import ALLOWANCE
 
 _CHILDREN = "python tools/children.py EIGHT_CLASS.csv children.csv --where source=kermany"
 _POOL = "--data NIH --data NIH_MORE --data RSNA --data children.csv"
+_CHECK = "--radiologists NIH_EXPERT"
 _GATE = (
     "python tools/fit_gate.py run --data NIH --data EIGHT_CLASS.csv --body-parts UNIFESP/parts.csv"
 )
@@ -27,7 +28,10 @@ COMMANDS = {
     "anatomy": [_train("anatomy", "--data WINGSPAN")],
     "chexnet": [_CHILDREN, _train("chexnet", _POOL), _GATE],
     "vit14": [_CHILDREN, _train("vit14", _POOL)],
-    "ensemble": [_CHILDREN, f"python tools/fit_ensemble.py chexnet vit14 {_POOL} --out run"],
+    "ensemble": [
+        _CHILDREN,
+        f"python tools/fit_ensemble.py chexnet vit14 {_POOL} {_CHECK} --out run",
+    ],
     "screen": [_CHILDREN, _train("chexnet", _POOL, "screen"), _GATE],
     "vit8": [_train("vit8", "--data EIGHT_CLASS.csv")],
     "report": [_train("report", "--data NIH --reports OPENI")],

@@ -19,7 +19,7 @@ from kit.serving.decisions import OperatingPoint, activate, calibrated
 
 MIN_POSITIVES = 10
 LEAST_SENSITIVITY = 0.2  # On `val`, for a label to be validated.
-STATED_PPV = 0.6  # On `val`, for a call to be stated flatly. Mined labels miss much that is there.
+STATED_PPV = 0.5  # Of `val`'s calls, for them to be stated flatly. Mined labels miss much.
 
 _POWERS = {"equal": 0, "tempered": 0.5}
 # Standard deviations of the priors that keep a small `val` from being overfitted.
@@ -176,10 +176,10 @@ def _strictest(
 
 def _stated_above(targets: np.ndarray, scores: np.ndarray) -> float:
     """The lowest probability from one half up, above which enough of these calls are right."""
-    for threshold in np.unique(np.r_[0.5, scores[scores > 0.5]]):
+    for threshold in (0.5, 0.6, 0.7, 0.8, 0.9):
         above = targets[(scores > threshold) & ~np.isnan(targets)]
-        if len(above) >= MIN_POSITIVES and above.mean() >= STATED_PPV:
-            return float(threshold)
+        if len(above) >= MIN_POSITIVES / 2 and above.mean() >= STATED_PPV:
+            return threshold
     return 1.0
 
 

@@ -22,11 +22,11 @@ from kit.scoring.calibration import (
 )
 from kit.scoring.evaluation import evaluate_classifier
 from kit.scoring.metrics import Metrics
-from kit.scoring.results import Evaluator, score
+from kit.scoring.results import Evaluator, Scored, score
 from kit.serving.anatomy import Segmenter
 from kit.serving.bundle import MAIN_GRAPH, Bundle, write_bundle
-from kit.serving.classifier import PARTNERS, Classifier
-from kit.serving.decisions import OperatingPoint
+from kit.serving.classifier import PARTNERS, RATIO, Classifier
+from kit.serving.decisions import OperatingPoint, calibrated
 from kit.serving.examination import LEFT, RIGHT, SIDED, side_of
 from kit.serving.gate import GATE_FILE
 from kit.serving.manifest import AS_SHIPPED, ENSEMBLE, Calibration
@@ -35,8 +35,10 @@ from kit.serving.seen import seen_files
 # No finding's thresholds fall short of these, whatever its predictive values.
 SPECIFICITY, SENSITIVITY = 0.85, 0.8
 # By urgency: the least probability at which a finding is raised, and the most for a denial.
-RAISED_FROM = {1: 0.25, 2: 0.2, 3: 0.12, 5: 0.08}
-DENIED_UP_TO = {1: 0.08, 2: 0.06, 3: 0.05, 5: 0.03}
+RAISED_FROM = {1: 0.1, 2: 0.09, 3: 0.08, 5: 0.05}
+DENIED_UP_TO = {1: 0.08, 2: 0.07, 3: 0.06, 5: 0.04}
+RADIOLOGISTS_AGREE = 0.7  # With a finding's flat statements, or it is only ever possible.
+RATIO_WEIGHT = 10.0  # In cardiomegaly's log odds. Chosen on radiologists' labels for `val`.
 RIGHT_SIDE = 0.9  # Of the boxed findings that get a side.
 
 _BOXED_AS = {OPACITY: ("consolidation", "infiltration", "pneumonia"), "cardiomegaly": ()}
@@ -62,9 +64,11 @@ fit_graded_points = partial(fit_operating_points, choose=by_predictive_value)
 
 
 def write_ensemble(
-    members: Sequence[Classifier], studies: Studies, prevalence: str, folder: Path
+    members: Sequence[Classifier], studies: Studies, radiologists: Studies, folder: Path
 ) -> Bundle:
-    """The first member gives the features and the gate. `studies` have its labels."""
+    """The first member gives the features and the gate. `studies` have its labels, and so do the
+    `radiologists`' films, whose `val` only checks what is stated.
+    """
     main, *partners = members
     old = main.manifest
     for partner in partners:
@@ -81,6 +85,7 @@ def write_ensemble(
     details = {name: value for name, value in old.details.items() if name not in AS_SHIPPED}
     details |= {
         "members": names,
+        RATIO: RATIO_WEIGHT,
         PARTNERS: {one.manifest.system: one.manifest.preprocessing.size for one in partners},
     }
     joined = {"system": ENSEMBLE, "graphs": graphs, "details": details, "evaluations": []}
@@ -89,17 +94,24 @@ def write_ensemble(
 
     ensemble = Classifier(folder)
     val = score(ensemble, studies.in_split("val"))
-    rates = stated_prevalence(prevalence, val.studies, studies)
+    rates = stated_prevalence("data", val.studies, studies)
     logits = np.array([reading.logits for reading in val.readings])
     evidence = np.array(list(map(ensemble.abnormality_logit, val.readings)))
-    goals = {"specificity": SPECIFICITY, "sensitivity": SENSITIVITY}
+    points = fit_graded_points(logits, val.studies, rates, SPECIFICITY, SENSITIVITY)
+    checked = score(ensemble, radiologists.in_split("val"))
     fitted = {
-        "operating_points": fit_graded_points(logits, val.studies, rates, **goals),
+        "operating_points": _stated_if_agreed(points, checked),
         "abnormality": fit_abnormality(evidence, abnormal_truth(val.studies, True).to_numpy()),
-        "calibration": Calibration(sources=val.studies.sources, films=len(val.studies), **goals),
+        "calibration": Calibration(
+            sources=val.studies.sources,
+            films=len(val.studies),
+            specificity=SPECIFICITY,
+            sensitivity=SENSITIVITY,
+        ),
     }
     manifest = manifest.model_copy(update=fitted)
-    files |= seen_files((), val.studies.table["film_hash"], [one.bundle for one in members])
+    tuned = [*val.studies.table["film_hash"], *checked.studies.table["film_hash"]]
+    files |= seen_files((), tuned, [one.bundle for one in members])
     write_bundle(folder, manifest, files)
 
     sides = check_sides(Classifier(folder), studies.usable().in_split("val", "test"))
@@ -112,12 +124,26 @@ def write_ensemble(
     return write_bundle(folder, manifest.model_copy(update={"details": details}), files)
 
 
+def _stated_if_agreed(points: list[OperatingPoint], checked: Scored) -> list[OperatingPoint]:
+    """A mined label can be foretold well, and yet not be what radiologists mean by its name."""
+    logits = np.array([reading.logits for reading in checked.readings])
+    stated = calibrated(logits, points, False) > [point.stated_above for point in points]
+    agreed = (stated & (checked.targets == 1)).sum(axis=0)
+    is_borne_out = agreed >= RADIOLOGISTS_AGREE * (stated & ~np.isnan(checked.targets)).sum(axis=0)
+    return [
+        point if holds else point.model_copy(update={"stated_above": 1.0})
+        for point, holds in zip(points, is_borne_out, strict=True)
+    ]
+
+
 def check_sides(classifier: Classifier, studies: Studies) -> Metrics:
-    """For each boxed finding: how often it is called, gets a side, and has all its boxes there."""
+    """For each boxed finding: how often it is called, gets a side, has a box there, and has
+    boxes on both sides.
+    """
     segmenter = Segmenter()
 
     def check(row: int) -> list[tuple[str, str]]:
-        film, outcomes = read_film(studies.table["path"][row]), []
+        film, outcomes = read_film(studies.table["path"][row]).shared(), []
         reading, anatomy = classifier.read(film), segmenter.read(film)
         for label in reading.findings:
             centres = [
@@ -128,13 +154,14 @@ def check_sides(classifier: Classifier, studies: Studies) -> Metrics:
             outcomes += [(label, "called")] * bool(centres)
             if centres and (side := side_of(reading.heat_map(label), anatomy)):
                 boxed = {RIGHT if x < (anatomy.midline or 0) else LEFT for x in centres}
-                outcomes += [(label, "given"), *[(label, "right")] * (boxed == {side})]
+                outcomes += [(label, "given"), *[(label, "right")] * (side in boxed)]
+                outcomes += [(label, "on_both")] * (len(boxed) == 2)
         return outcomes
 
     rows = np.flatnonzero(studies.table["boxes"].map(bool)).tolist()
     counts = Counter(outcome for each in ordered_map(check, rows) for outcome in each)
     return {
-        label: {kind: counts[label, kind] for kind in ("called", "given", "right")}
+        label: {kind: counts[label, kind] for kind in ("called", "given", "right", "on_both")}
         for label in classifier.labels
         if counts[label, "called"]
     }

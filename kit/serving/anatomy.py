@@ -156,6 +156,7 @@ class Segmenter(Predictor):
         if GRAPH not in self.manifest.graphs:
             raise KitError(f"{model} is a {self.manifest.system} model; this needs an anatomy one")
         self.encoder, self.labels = self, list(PARTS)
+        self._checksum = self.manifest.checksums[self.manifest.graphs[GRAPH].file]
         self._graph, self._steps = self.bundle.graph(GRAPH), self.manifest.preprocessing
 
     @property
@@ -168,7 +169,8 @@ class Segmenter(Predictor):
 
     def read(self, film: Film, patient: Patient = NOTHING_KNOWN) -> Anatomy:
         """What `patient` leaves open is taken from the film's header."""
-        anatomy, known = film.once(self, lambda: self._outline(film)), patient.or_from_header(film)
+        anatomy = film.once((self._checksum, self._steps), lambda: self._outline(film))
+        known = patient.or_from_header(film)
         age = 0 if known.age is None and film.may_be_infant else known.age
         return replace(anatomy, view=known.view, age=age)
 

@@ -15,6 +15,7 @@ from kit.files import PathLike
 from kit.imaging.film import Film
 from kit.imaging.preprocess import Region, resize, to_input, to_square, trim
 from kit.labels import ABNORMAL
+from kit.serving.anatomy import LIMIT, Segmenter
 from kit.serving.bundle import (
     ENCODER_FOLDER,
     MAIN_GRAPH,
@@ -35,6 +36,7 @@ FURTHER_LOGITS = "further_logits"  # An output: of targets that were learned, an
 PATIENT_THRESHOLDS = "patient_thresholds"  # By kind of patient data, then by label.
 FURTHER_TARGETS = "further_targets"  # The names of the graph's further logits.
 PARTNERS = "partners"  # The graphs that an ensemble averages with its main one, and their sizes.
+RATIO = "ratio_weight"  # How much the cardiothoracic ratio adds to cardiomegaly's logit.
 
 
 class Classifier(Predictor):
@@ -49,6 +51,7 @@ class Classifier(Predictor):
         self.takes_patient_data = PATIENT_GRAPH in self._graphs
         self.further_targets: list[str] = self.manifest.details.get(FURTHER_TARGETS, [])
         self.partners: dict[str, int] = self.manifest.details.get(PARTNERS, {})
+        self._segmenter = Segmenter() if RATIO in self.manifest.details else None
         self.checksum = self.manifest.checksums[self.manifest.graphs[MAIN_GRAPH].file]
 
     def read(self, film: Film, patient: Patient = NOTHING_KNOWN) -> Reading:
@@ -56,6 +59,9 @@ class Classifier(Predictor):
         image, region, main = self._encode(film)
         averaged = self._averaged(image, main)
         outputs: dict[str, Any] = {_FIELDS.get(name, name): averaged[name] for name in averaged}
+        if self._segmenter and (ratio := self._segmenter.read(film).ratio):
+            evidence = self.manifest.details[RATIO] * (ratio - LIMIT)
+            outputs["logits"] = outputs["logits"] + evidence * np.isin(self.labels, "cardiomegaly")
         probabilities, calls = self.decide(outputs["logits"], patient.or_from_header(film))
         reading = Reading(
             self.labels, probabilities=probabilities, calls=calls, region=region, **outputs

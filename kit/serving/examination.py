@@ -16,7 +16,7 @@ from kit.serving.study import StudyFilms
 SIDED = "sided"  # In a manifest's details: the labels whose side proved right on `val`'s boxes.
 RIGHT, LEFT = "right", "left"
 
-_ONE_SIDED = 0.9  # The share of a finding's evidence that lies on one side.
+_ONE_SIDED = 0.75  # The share of a finding's evidence that lies on one side.
 
 
 class Examination(NamedTuple):
@@ -68,7 +68,7 @@ class Examiner(NamedTuple):
 
 
 def side_of(heat_map: HeatMap, anatomy: Anatomy) -> str:
-    """The patient's side, or empty unless nearly all the evidence lies there.
+    """The patient's side, or empty unless most of the evidence lies there.
 
     A score is the log-sum-exp of its map, so the map's softmax gives each cell's share in it.
     """

@@ -1,6 +1,6 @@
 """Distillation: other bundles' soft targets for each training image, mixed into its labels."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from functools import cache
 
 import numpy as np
@@ -8,7 +8,7 @@ from scipy.special import expit, logit
 
 from kit.datasets.studies import Studies
 from kit.errors import KitError
-from kit.imaging.preprocess import Preprocessing, prepare, resize
+from kit.imaging.preprocess import resize
 from kit.imaging.reader import read_film
 from kit.scoring.calibration import label_rates
 from kit.scoring.metrics import mean_of_known
@@ -43,28 +43,39 @@ class Distiller:
 
     def of_image(self, image: np.ndarray) -> np.ndarray:
         """The teachers' mean evidence, as probabilities at the training data's own rates."""
-        return self._soft_targets(lambda steps: resize(image, steps.size, steps.size))
+        each = []
+        for teacher in self.teachers:
+            side = teacher.manifest.preprocessing.size
+            outputs = teacher.forward(resize(image, side, side))
+            each.append(self._logits(teacher, outputs["logits"], outputs.get(FURTHER_LOGITS)))
+        return _mean_probabilities(each)
 
     def _of_film(self, row: int) -> np.ndarray:
         """The same for the original film, with all the detail that each teacher can use."""
         side = max(teacher.manifest.preprocessing.least_side for teacher in self.teachers)
-        film = read_film(self.paths[row], side)
-        return self._soft_targets(lambda steps: prepare(film.pixels, steps)[0])
+        film = read_film(self.paths[row], side).shared()
+        readings = ((teacher, teacher.read(film)) for teacher in self.teachers)
+        return _mean_probabilities(
+            [self._logits(t, r.logits, r.further_logits) for t, r in readings]
+        )
 
     def blend(self, targets: np.ndarray, soft_targets: np.ndarray) -> np.ndarray:
         blended = targets + self.weight * np.nan_to_num(soft_targets - targets)
         return np.where(np.isnan(targets), soft_targets, blended)
 
-    def _soft_targets(self, image_for: Callable[[Preprocessing], np.ndarray]) -> np.ndarray:
-        each = [self._logits(t, image_for(t.manifest.preprocessing)) for t in self.teachers]
-        return expit(mean_of_known(np.array(each))).astype(np.float32)
-
-    def _logits(self, teacher: Classifier, image: np.ndarray) -> list[float]:
-        outputs, points = teacher.forward(image), teacher.manifest.operating_points
-        further = zip(teacher.further_targets, outputs.get(FURTHER_LOGITS, ()), strict=True)
-        by_label = dict(further) | {
+    def _logits(
+        self, teacher: Classifier, logits: np.ndarray, further: np.ndarray | None
+    ) -> list[float]:
+        by_label = dict(
+            zip(teacher.further_targets, () if further is None else further, strict=True)
+        )
+        by_label |= {
             p.label: score * p.scale + p.bias - logit(p.prevalence) + self.log_odds[p.label]
-            for p, score in zip(points, outputs["logits"], strict=True)
+            for p, score in zip(teacher.manifest.operating_points, logits, strict=True)
             if p.label in self.log_odds
         }
         return [by_label.get(label, np.nan) for label in self.labels]
+
+
+def _mean_probabilities(logits: list[list[float]]) -> np.ndarray:
+    return expit(mean_of_known(np.array(logits))).astype(np.float32)

@@ -72,7 +72,7 @@ def test_a_label_that_ranks_well_but_is_hardly_ever_called_is_not_validated():
 def test_a_call_is_stated_only_where_val_bears_it_out():
     random = np.random.default_rng(0)
     targets = (random.random((2000, 2)) < 0.1).astype(float)
-    logits = random.normal(size=targets.shape) + targets * (3, 0.6)
+    logits = random.normal(size=targets.shape) + targets * (3, 0.3)
     strong, weak = points = fit(logits, val(targets), "0=0.1,1=0.6")
     stated = calibrated(logits, points, False)[:, 0] > strong.stated_above
     assert strong.stated_above == 0.5 and targets[stated, 0].mean() > 0.7

@@ -32,7 +32,9 @@ def test_it_is_the_mean_of_the_shipped_classifiers(film):
     ensemble, chexnet, vit14 = map(Classifier, ("ensemble", "chexnet", "vit14"))
     image, side = prepare(film.pixels, chexnet.manifest.preprocessing)[0], 196
     logits = chexnet.forward(image)["logits"], vit14.forward(resize(image, side, side))["logits"]
-    np.testing.assert_allclose(ensemble.read(film).logits, np.mean(logits, axis=0), atol=1e-5)
+    expected = np.mean(logits, axis=0)
+    expected[FINDINGS.index("cardiomegaly")] += 10 * (Segmenter().read(film).ratio - 0.5)
+    np.testing.assert_allclose(ensemble.read(film).logits, expected, atol=1e-5)
     assert ensemble.labels == list(FINDINGS) and ensemble.checksum == chexnet.checksum
 
 
@@ -60,7 +62,7 @@ def test_the_reading_has_the_ensembles_abnormality_and_its_draft_follows_the_gra
     assert any(said.values())
 
 
-def test_a_side_is_the_patients_and_needs_nearly_all_the_evidence(film):
+def test_a_side_is_the_patients_and_needs_most_of_the_evidence(film):
     anatomy = Segmenter().read(film)
 
     def side(*columns, outlines=anatomy):

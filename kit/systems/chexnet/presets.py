@@ -53,7 +53,7 @@ PRESETS = {
         "teachers": shipped(ENSEMBLE),
         "teachers_see": "original",
         "teacher_weight": 0.7,
-        "epochs": 8,
+        "epochs": 6,
         "batch_size": 32,
     },
     "import": {"backbone": "densenet121", "epochs": 0, "learning_rate": 1e-4},

@@ -45,7 +45,7 @@ PRESETS = {
         "keep": "val_loss",
         "precision": "float32",
     },
-    "shipped": _FAST | {"encoder": shipped(ENSEMBLE), "epochs": 16},
+    "shipped": _FAST | {"encoder": shipped(ENSEMBLE), "epochs": 12},
     "tiny": _FAST
     | {"width": 32, "depth": 1, "max_length": 40, "learning_rate": 1e-2, "phantoms": 120},
 }
