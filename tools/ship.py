@@ -20,8 +20,8 @@ _GATE = (
 )
 
 
-def _train(system: str, data: str, preset: str = "shipped") -> str:
-    return f"python -m kit.train {system} --preset {preset} {data} --out run"
+def _train(system: str, data: str, preset: str = "shipped", out: str = "run") -> str:
+    return f"python -m kit.train {system} --preset {preset} {data} --out {out}"
 
 
 COMMANDS = {
@@ -33,7 +33,11 @@ COMMANDS = {
         f"python tools/fit_ensemble.py chexnet vit14 {_POOL} {_CHECK} --out run",
     ],
     "screen": [_CHILDREN, _train("chexnet", _POOL, "screen"), _GATE],
-    "vit8": [_train("vit8", "--data EIGHT_CLASS.csv")],
+    "vit8": [
+        _train("vit14", "--data NIH", "overlapping", "start"),
+        _train("vit8", "--data EIGHT_CLASS.csv --set weights=start", out="trained"),
+        "python -m kit.calibrate trained --data EIGHT_CLASS.csv --prevalence tempered --out run",
+    ],
     "report": [_train("report", "--data NIH --reports OPENI")],
     "fusion": [_train("fusion", "--data NIH --reports OPENI")],
     "quality": [
@@ -62,10 +66,10 @@ def ship(name: str, run: Path) -> None:
         files[WEIGHTS_FILE] = safetensors.numpy.save(halved)
     commands = [*COMMANDS[name], f"python tools/ship.py {name} run"]
     details = bundle.manifest.details | {"shipped_as": name, "commands": commands, ALLOWANCE: 0.0}
-    target = Path(__file__).parents[1] / "saved_models" / name
-    print(
-        write_bundle(target, bundle.manifest.model_copy(update={"details": details}), files).folder
-    )
+    # Every shipped model reads a film inside a figure, also if it learned from none.
+    steps = bundle.manifest.preprocessing.model_copy(update={"trim_margins": True})
+    manifest = bundle.manifest.model_copy(update={"details": details, "preprocessing": steps})
+    print(write_bundle(Path(__file__).parents[1] / "saved_models" / name, manifest, files).folder)
 
 
 def _whole(bundle: Bundle) -> dict[str, np.ndarray]:

@@ -88,7 +88,12 @@ def write_ensemble(
         RATIO: RATIO_WEIGHT,
         PARTNERS: {one.manifest.system: one.manifest.preprocessing.size for one in partners},
     }
-    joined = {"system": ENSEMBLE, "graphs": graphs, "details": details, "evaluations": []}
+    joined: dict[str, object] = {
+        "system": ENSEMBLE,
+        "graphs": graphs,
+        "details": details,
+        "evaluations": [],
+    }
     manifest = old.model_copy(update=joined)
     write_bundle(folder, manifest, files)
 

@@ -30,7 +30,7 @@ def beside_readers(
     judges, by_reader = _who_set_the_truth(truth[labels], readers), {}
     for name, calls in readers.items():
         read = {
-            label: _point(*(frame[label].to_numpy() for frame in (truth, calls, scores)), weights)
+            label: _point(truth[label], calls[label], scores[label], weights)
             for label in labels
             if truth[label][calls[label].notna()].nunique() == 2
         }
@@ -52,12 +52,12 @@ def beside_readers(
 
 
 def _point(
-    truth: np.ndarray, calls: np.ndarray, scores: np.ndarray, weights: np.ndarray
+    truth: pd.Series, calls: pd.Series, scores: pd.Series, weights: np.ndarray
 ) -> dict[str, np.ndarray]:
     """On the films that this reader read."""
-    truth = np.where(np.isnan(calls), np.nan, truth)
-    rates = metrics.rates(truth, calls == 1, weights)
-    model = metrics.sensitivity_at(truth, scores, rates["specificity"], weights)
+    known = truth.where(calls.notna()).to_numpy()
+    rates = metrics.rates(known, calls.to_numpy() == 1, weights)
+    model = metrics.sensitivity_at(known, scores.to_numpy(), rates["specificity"], weights)
     return {n: rates[n] for n in ("sensitivity", "specificity")} | {"model_sensitivity": model}
 
 

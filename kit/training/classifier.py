@@ -16,6 +16,7 @@ from kit.scoring.evaluation import evaluate_studies
 from kit.scoring.metrics import Metrics
 from kit.serving.bundle import WEIGHTS_FILE, Bundle
 from kit.serving.classifier import Classifier
+from kit.serving.decisions import OperatingPoint
 from kit.training import weights
 from kit.training.bundling import Contents, export_classifier
 from kit.training.losses import findings_objective
@@ -36,7 +37,7 @@ class ClassifierRun(Run[ImageSettings], Generic[ImageSettings]):
     stage_names = ("classifier",)
     stack_layers: Callable[[ImageSettings, int], Network]  # Takes the count of labels.
     objective: Callable[..., Objective] = staticmethod(findings_objective)
-    fit_points = staticmethod(fit_operating_points)
+    fit_points: Callable[..., list[OperatingPoint]] = staticmethod(fit_operating_points)
     scores_abnormality = False
 
     @classmethod

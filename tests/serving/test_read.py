@@ -12,6 +12,7 @@ from PIL import Image
 from scipy.special import logit
 from sklearn.datasets import load_sample_image
 
+from benchmarks.gate import shares_read
 from kit.datasets.loading import load_studies
 from kit.datasets.studies import Studies
 from kit.errors import KitError
@@ -23,8 +24,9 @@ from kit.read import read
 from kit.serving import study
 from kit.serving.bundle import open_bundle, write_bundle
 from kit.serving.classifier import Classifier
-from kit.serving.gate import describe_films, without_laterals
+from kit.serving.gate import ALLOWANCE, describe_films, shipped_gate, without_laterals
 from kit.serving.manifest import WeightsSource
+from kit.serving.registry import open_predictor
 from tests.conftest import command
 from tests.imaging.dicom_files import dicom
 
@@ -60,7 +62,7 @@ def not_chests(chest, tmp_path_factory):
     return folder
 
 
-@pytest.mark.parametrize("model", ["chexnet", "vit8", "vit14", "report", "quality"])
+@pytest.mark.parametrize("model", ["chexnet", "screen", "vit8", "vit14", "report", "quality"])
 def test_shipped_models_refuse_what_is_not_an_upright_frontal_chest_film(model, not_chests):
     table = predict(model, [not_chests, sample_film()])
     assert table["status"][:7].str.startswith("refused: not an upright frontal chest film").all()
@@ -74,11 +76,12 @@ def test_a_refused_study_has_a_reason_and_no_findings(not_chests):
     assert "sideways" in studies["sideways.png"]["status"]
 
 
-def test_the_gate_on_real_films(real_data):
-    nih = load_studies(real_data / "nih").usable().in_split("test").table["path"].tolist()
-    for films, least in ((nih, 0.995), (real_data / "covid_cases/images", 0.95)):
-        assert (predict("chexnet", films)["status"] == "ok").mean() >= least
-    assert "ok" not in set(predict("chexnet", real_data / "covid_cases/laterals")["status"])
+@pytest.mark.parametrize("model", ["chexnet", "screen"])
+def test_the_gate_on_another_hospitals_films(model, real_data):
+    read = shares_read(
+        open_predictor(model), load_studies(real_data / "unifesp/parts.csv", ["split=test"])
+    )
+    assert read["frontal_chest"] >= 0.97 and read["lateral_chest"] <= 0.02 and read["other"] <= 0.01
 
 
 def test_a_border_or_a_marker_hardly_moves_the_probabilities(chest, tmp_path):
@@ -132,14 +135,14 @@ def test_it_agrees_with_predict_and_decodes_and_encodes_once(tmp_path, monkeypat
     )
     (tmp_path / "report.txt").write_text("The heart is fine. Mr Quixote, ID 4711, has no mass.")
     (one,) = read(sample_film(), tmp_path / "report.txt", tmp_path, models=["vit8"])
-    assert len(decoded) == 1 and sorted(encoded) == ["chexnet", "quality", "vit8"]
+    assert len(decoded) == 1 and sorted(encoded) == ["ensemble", "quality", "vit8"]
     assert one["disagreements"] == ["mass"] and one["disagreement_sentences"] == ["no mass"]
     page = re.sub('"data:[^"]*', "", Path(one["page"]).read_text(encoding="utf-8"))
     assert "“no mass”" in page and not re.search("(?i)quixote|4711", page)
     assert re.search(r"COVID-19 [^<]*\(not validated\)", page)
     assert set(one["vit8"]["not_assessed"]) == set(Classifier("vit8").not_validated) != set()
     assert set(one["fusion_not_assessed"]) < set(one["fusion"])
-    for model, scores in (("chexnet", one), ("vit8", one["vit8"])):
+    for model, scores in (("ensemble", one), ("vit8", one["vit8"])):
         row = predict(model, sample_film()).iloc[0]
         assert {name: row[f"p_{name}"] for name in scores["probabilities"]} == scores[
             "probabilities"
@@ -158,7 +161,7 @@ def test_one_report_is_not_spread_over_several_studies(archive, tmp_path):
     ]
 
 
-@pytest.mark.parametrize("model", ["chexnet", "vit14", "report", "fusion"])
+@pytest.mark.parametrize("model", ["ensemble", "vit14", "report", "fusion"])
 def test_predict_gives_the_cautions_of_read(model, chest, tmp_path):
     cases = {
         "adult": (dicom(chest, PatientAge="040Y", BodyPartExamined="THORAX"), ""),
@@ -174,7 +177,7 @@ def test_predict_gives_the_cautions_of_read(model, chest, tmp_path):
     cautions = predict(model, table)["cautions"].tolist()
     for found, (_, expected) in zip(cautions, cases.values(), strict=True):
         assert expected in found and bool(expected) == bool(found)
-    if model == "chexnet":
+    if model == "ensemble":
         assert cautions == ["|".join(study["cautions"]) for study in read(table)]
 
 
@@ -200,16 +203,14 @@ def test_a_model_refuses_other_pictures_only_if_it_learned_from_chests(not_chest
         assert predict(model, sample_film())["status"][0] == "ok"
 
 
-def test_a_model_reads_its_own_hospital_and_passes_no_lateral_in_silence(real_data, tmp_path):
-    parts = pd.read_csv(real_data / "unifesp/parts.csv").query("split == 'val'")
-    paths = (f"{real_data}/unifesp/" + parts["path"]).groupby(parts["label"]).agg(list)
-    trained, unseen = paths["frontal_chest"][:100], paths["frontal_chest"][100:160]
-    model = changed("chexnet", tmp_path / "m", None, b"\0", details=describe_films(trained))
-    own, usual = ((predict(m, unseen)["status"] == "ok").mean() for m in (model, "chexnet"))
-    assert own >= 0.95 > usual
-    laterals = predict(model, paths["lateral_chest"][:30])
-    passed = laterals[laterals["status"] == "ok"]
-    assert len(passed) <= 5 and passed["cautions"].str.contains("may not be an upright").all()
+def test_an_allowance_lets_a_film_through_with_a_caution(chest, tmp_path):
+    Image.fromarray(np.rot90(chest)).save(film := tmp_path / "turned.png", compress_level=1)
+    excess = shipped_gate().excess(read_film(film))[0]
+    for name, more, status in (("a", 0.1, "ok"), ("b", -0.1, "refused")):
+        model = changed("chexnet", tmp_path / name, None, b"\0", details={ALLOWANCE: excess + more})
+        row = predict(model, film).iloc[0]
+        assert row["status"].startswith(status)
+        assert ("may not be an upright" in row["cautions"]) == (status == "ok")
 
 
 def test_unmarked_laterals_are_found(real_data):
@@ -260,7 +261,11 @@ def test_own_models_add_their_labels_beside_the_findings(tmp_path, monkeypatch):
     def without_maps(model, image):
         outputs = forward(model, image)
         is_custom = model.manifest.system == "custom"
-        return {name: outputs[name] for name in ("logits", "features")} if is_custom else outputs
+        return (
+            {n: outputs[n] for n in ("logits", "further_logits", "features")}
+            if is_custom
+            else outputs
+        )
 
     monkeypatch.setattr(Classifier, "forward_main", without_maps)
     models = [
@@ -268,11 +273,12 @@ def test_own_models_add_their_labels_beside_the_findings(tmp_path, monkeypatch):
         for name, system in (("tb/bundle", "chexnet"), ("a/m", "custom"), ("b/m", "custom"))
     ]
     (usual,), table = read(sample_film()), tmp_path / "all.csv"
+    mass = predict("chexnet", sample_film())["p_mass"][0]
     (study,) = read(sample_film(), out=tmp_path, csv=table, models=models)
     assert {name: study[name] for name in usual} == usual
     for name in ("chexnet_tb", "custom_m", "custom_m_2"):
         assert "tuberculosis" in study[name]["findings"]
-        assert pd.read_csv(table)[f"{name}_p_tuberculosis"][0] == usual["probabilities"]["mass"]
+        assert pd.read_csv(table)[f"{name}_p_tuberculosis"][0] == mass
     assert "custom" in read(sample_film(), csv=table, models=models[1])[0]
     with pytest.raises(KitError, match="no heat maps"):
         predict(models[1], sample_film(), tmp_path / "o.csv", heat_maps=tmp_path / "maps")
@@ -280,12 +286,12 @@ def test_own_models_add_their_labels_beside_the_findings(tmp_path, monkeypatch):
 
 def test_a_folder_named_as_a_shipped_model_is_never_mistaken_for_it(tmp_path, monkeypatch):
     usual = read(sample_film())
-    for name, label in (("chexnet", "mass"), ("quality", "little_headroom")):
+    for name, label in (("chexnet", "mass"), ("ensemble", "mass"), ("quality", "little_headroom")):
         changed(name, tmp_path / name / "bundle", {label: {"bias": -50.0}})
     monkeypatch.chdir(tmp_path)
     with pytest.raises(KitError, match=r"\./chexnet.*shipped:chexnet"):
         predict("chexnet", sample_film())
-    mine, ours = (predict(m, sample_film())["p_mass"][0] for m in ("./chexnet", "shipped:chexnet"))
+    mine, ours = (predict(m, sample_film())["p_mass"][0] for m in ("./chexnet", "shipped:ensemble"))
     assert mine < 0.01 and ours == usual[0]["probabilities"]["mass"]
     assert read(sample_film()) == usual
     assert predict("report", sample_film())["report"][0] == usual[0]["report"]

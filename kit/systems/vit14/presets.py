@@ -66,6 +66,14 @@ PRESETS = {
         "batch_size": 16,
         "learning_rate": 6e-5,
     },
+    "overlapping": _FAST
+    | {
+        "trained_blocks": 5,
+        "cached_views": 3,
+        "epochs": 5,
+        "average_epochs": 2,
+        "prevalence": "table",
+    },
     "ablation": {
         "backbone": "dinov2_s",
         "size": 168,

@@ -2,7 +2,6 @@
 
 from typing import Annotated, Any
 
-from kit.serving.bundle import shipped
 from kit.training.augment import MILD_AUGMENTATION, NO_AUGMENTATION
 from kit.training.settings import Amount, OrNone, Positive, Settings, Widths
 
@@ -57,16 +56,11 @@ PRESETS = {
     "shipped": _FAST
     | {
         "backbone": "dinov2_s",
-        "weights": shipped("vit14"),
-        "size": 196,
-        "trim_margins": True,
         "trim_borders": True,
-        "clahe_clip": 0,
-        "compression": 0.5,
+        "trained_blocks": 5,
         "cached_views": 2,
         "epochs": 6,
         "average_epochs": 3,
-        "prevalence": "tempered",
         "learning_rate": 5e-5,
         "head_rate_factor": 10,
     },
