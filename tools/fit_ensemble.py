@@ -19,7 +19,7 @@ def fit_ensemble(
     models: list[str],
     data: cli.Data,
     out: Annotated[Path, typer.Option(help="The folder for the bundle.")],
-    radiologists: Annotated[Path, typer.Option(help="Their labels check what is stated.")],
+    radiologists: Annotated[Path, typer.Option(help="Their labels check the thresholds.")],
 ) -> None:
     members = list(map(Classifier, models))
     load = partial(

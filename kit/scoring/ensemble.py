@@ -32,12 +32,14 @@ from kit.serving.gate import GATE_FILE
 from kit.serving.manifest import AS_SHIPPED, ENSEMBLE, Calibration
 from kit.serving.seen import seen_files
 
-# No finding's thresholds fall short of these, whatever its predictive values.
+# A finding's thresholds meet these on mined labels, whatever its predictive values.
 SPECIFICITY, SENSITIVITY = 0.85, 0.8
 # By urgency: the least probability at which a finding is raised, and the most for a denial.
-RAISED_FROM = {1: 0.1, 2: 0.09, 3: 0.08, 5: 0.05}
+RAISED_FROM = {1: 0.09, 2: 0.08, 3: 0.07, 5: 0.05}
 DENIED_UP_TO = {1: 0.08, 2: 0.07, 3: 0.06, 5: 0.04}
-RADIOLOGISTS_AGREE = 0.7  # With a finding's flat statements, or it is only ever possible.
+# The share of calls that radiologists must agree with, for them to be stated, or raised.
+AGREED_TO_STATE, AGREED_TO_RAISE = 0.7, 0.5
+STATED_FROM = 0.4  # Where they agree: a probability from mined labels understates theirs.
 RATIO_WEIGHT = 10.0  # In cardiomegaly's log odds. Chosen on radiologists' labels for `val`.
 RIGHT_SIDE = 0.9  # Of the boxed findings that get a side.
 
@@ -67,7 +69,7 @@ def write_ensemble(
     members: Sequence[Classifier], studies: Studies, radiologists: Studies, folder: Path
 ) -> Bundle:
     """The first member gives the features and the gate. `studies` have its labels, and so do the
-    `radiologists`' films, whose `val` only checks what is stated.
+    `radiologists`' films, whose `val` only checks the thresholds.
     """
     main, *partners = members
     old = main.manifest
@@ -105,7 +107,7 @@ def write_ensemble(
     points = fit_graded_points(logits, val.studies, rates, SPECIFICITY, SENSITIVITY)
     checked = score(ensemble, radiologists.in_split("val"))
     fitted = {
-        "operating_points": _stated_if_agreed(points, checked),
+        "operating_points": checked_by_radiologists(points, checked),
         "abnormality": fit_abnormality(evidence, abnormal_truth(val.studies, True).to_numpy()),
         "calibration": Calibration(
             sources=val.studies.sources,
@@ -129,16 +131,28 @@ def write_ensemble(
     return write_bundle(folder, manifest.model_copy(update={"details": details}), files)
 
 
-def _stated_if_agreed(points: list[OperatingPoint], checked: Scored) -> list[OperatingPoint]:
-    """A mined label can be foretold well, and yet not be what radiologists mean by its name."""
+def checked_by_radiologists(points: list[OperatingPoint], checked: Scored) -> list[OperatingPoint]:
+    """Mined labels miss much, most of all what is minor. And one can be foretold well, and yet not
+    be what radiologists mean by its name.
+    """
     logits = np.array([reading.logits for reading in checked.readings])
-    stated = calibrated(logits, points, False) > [point.stated_above for point in points]
-    agreed = (stated & (checked.targets == 1)).sum(axis=0)
-    is_borne_out = agreed >= RADIOLOGISTS_AGREE * (stated & ~np.isnan(checked.targets)).sum(axis=0)
-    return [
-        point if holds else point.model_copy(update={"stated_above": 1.0})
-        for point, holds in zip(points, is_borne_out, strict=True)
-    ]
+
+    def adjusted(point: OperatingPoint, truth: np.ndarray, scores: np.ndarray) -> OperatingPoint:
+        def agree(low: float, high: float, share: float, least: float = MIN_POSITIVES / 2) -> bool:
+            judged = truth[(scores > low) & (scores <= high) & ~np.isnan(truth)]
+            return len(judged) >= least and judged.sum() >= share * len(judged)
+
+        changes = {}
+        if agree(STATED_FROM, 1, AGREED_TO_STATE):
+            changes["stated_above"] = STATED_FROM
+        elif not agree(point.stated_above, 1, AGREED_TO_STATE, least=0):
+            changes["stated_above"] = 1.0
+        lowest = RAISED_FROM[1]
+        if urgency(point.label) == 1 and agree(lowest, point.present_above or 0, AGREED_TO_RAISE):
+            changes["present_above"] = lowest
+        return point.model_copy(update=changes)
+
+    return list(map(adjusted, points, checked.targets.T, calibrated(logits, points, False).T))
 
 
 def check_sides(classifier: Classifier, studies: Studies) -> Metrics:

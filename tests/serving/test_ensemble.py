@@ -1,6 +1,7 @@
 """The ensemble, the abnormality score and a finding's side."""
 
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -15,9 +16,10 @@ from kit.imaging.sample import sample_film
 from kit.labels import FINDINGS, urgency
 from kit.predict import predict
 from kit.read import read
+from kit.scoring.ensemble import checked_by_radiologists
 from kit.serving.anatomy import MIRRORED, Segmenter
 from kit.serving.classifier import Classifier
-from kit.serving.decisions import abnormality_logit
+from kit.serving.decisions import OperatingPoint, abnormality_logit
 from kit.serving.examination import side_of
 from kit.text.labeller import nih_labeller
 from tests.conftest import save_film
@@ -38,11 +40,29 @@ def test_it_is_the_mean_of_the_shipped_classifiers(film):
     assert ensemble.labels == list(FINDINGS) and ensemble.checksum == chexnet.checksum
 
 
-def test_an_urgent_finding_is_raised_sooner_and_none_is_stated_below_one_half():
+def test_an_urgent_finding_is_raised_sooner():
     points = {p.label: p for p in Classifier("ensemble").manifest.operating_points if p.validated}
     minor = [point.present_above for label, point in points.items() if urgency(label) == 1]
     assert points["pneumothorax"].present_above < min(minor)
-    assert all(point.stated_above >= 0.5 for point in points.values())
+
+
+def test_radiologists_move_a_threshold_only_as_far_as_they_agree():
+    chances = np.repeat([0.15, 0.45, 0.8], 6)
+    truths = {
+        "atelectasis": chances > 0,
+        "effusion": chances > 0,  # It is not minor.
+        "nodule": (chances > 0.5) & (np.arange(18) < 17),
+        "infiltration": chances < 0,
+    }
+    usual = {"scale": 1, "bias": 0, "prevalence": 0.1, "present_above": 0.2}
+    checked = SimpleNamespace(
+        readings=[SimpleNamespace(logits=np.full(4, logit(chance))) for chance in chances],
+        targets=np.array(list(truths.values()), float).T,
+    )
+    points = checked_by_radiologists([OperatingPoint(label=n, **usual) for n in truths], checked)
+    assert [(point.present_above, point.stated_above) for point in points] == [
+        (0.09, 0.4), (0.2, 0.4), (0.2, 0.5), (0.2, 1),
+    ]  # fmt: skip
 
 
 def test_abnormality_is_the_chance_of_any_finding():
