@@ -30,6 +30,8 @@ _REFUSED, _PASSED = (
     0.015,
     0.005,
 )  # Of frontal chests, and of the others: the threshold lies between.
+# A very ill chest is far from the usual one too, and refusing it is the worse mistake.
+_DISTANCE_WEIGHT, _TOWARDS_OTHERS = 5, 0.75
 _MIRRORED = "mirrored"  # It is upright too.
 _FALSE_MIRRORS = 0.015  # Of the frontal chests.
 
@@ -99,6 +101,7 @@ def fit_gate(
     mirror = LogisticRegression(C=0.1, max_iter=300)
     mirror.fit(ninths[kinds == 0], names[kinds == 0] == _MIRRORED)
     fitted = {
+        "distance_weight": np.array([_DISTANCE_WEIGHT]),
         "mirror_weights": mirror.coef_[0],
         "mean": upright.mean(axis=0),
         "directions": directions.T[-_DIRECTIONS:],
@@ -115,7 +118,7 @@ def fit_gate(
     parts = load_studies(body_parts).usable().in_split("val")
     (doubts, leans), is_frontal = scores(parts), parts.targets[_FRONTAL].to_numpy() == 1
     ends = np.quantile(doubts[is_frontal], 1 - _REFUSED), np.quantile(doubts[~is_frontal], _PASSED)
-    fitted["threshold"] = np.array([np.mean(ends)])
+    fitted["threshold"] = np.interp([_TOWARDS_OTHERS], (0, 1), ends)
     fitted["mirror_threshold"] = np.quantile(leans[is_frontal], [1 - _FALSE_MIRRORS])
     is_read = pd.Series(doubts <= fitted["threshold"], parts.targets.idxmax(axis=1))
     print(f"Read, of val's body parts:\n{is_read.groupby(level=0).agg(['sum', 'size'])}")

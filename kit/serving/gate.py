@@ -39,7 +39,7 @@ _HINTS = {
     "negative": "like a negative",
     "lateral": "like a lateral",
 }
-_DISTANCE_WEIGHT = 8
+_DISTANCE_WEIGHT = np.array([8])  # In a gate that stores none.
 _HINT_CONFIDENCE = 0.9
 
 # In a manifest's details: how far past the threshold the model's own training films lie, or `None`
@@ -71,7 +71,8 @@ def judge(
     rest = (centred @ centred - along @ along) / fitted["variances"][-1]
     distance = np.sqrt((along**2 @ (1 / fitted["variances"][:-1]) + rest) / len(whole))
     logits = fitted["kind_weights"] @ ninths + fitted["kind_biases"]
-    score = np.logaddexp.reduce(logits[1:]) - logits[0] + _DISTANCE_WEIGHT * (distance - 1)
+    weight = fitted.get("distance_weight", _DISTANCE_WEIGHT).item()
+    score = np.logaddexp.reduce(logits[1:]) - logits[0] + weight * (distance - 1)
     is_clear = activate(logits, True).max() > _HINT_CONFIDENCE
     return float(score), _HINTS.get(KINDS[logits.argmax()], "") if is_clear else ""
 

@@ -71,7 +71,7 @@ def numbers(report):
 
 
 def numbers_in(summary):
-    others = {"ctr": summary["ctr"]} if summary["ctr"] else {}
+    others = {name: summary[name] for name in ("ctr", "abnormality") if summary[name]}
     return pytest.approx(summary["probabilities"] | others, rel=1e-4)
 
 

@@ -88,14 +88,16 @@ def test_a_study_gets_a_capture_and_a_report_that_say_what_the_json_says(tmp_pat
         name: group for name, group in groups(report).items() if name in summary["probabilities"]
     }
     calls = {name: g.get_qualitative_evaluations()[0].value.meaning for name, g in found.items()}
-    for key, call in (("findings", "Present"), ("indeterminate", "Undetermined")):
-        assert [name for name in calls if calls[name] == call] == summary[key] != []
-    assert [name for name, group in found.items() if group.finding_type] == summary["findings"]
+    stated = [name for name in summary["findings"] if name not in summary["possible"]]
+    graded = stated, summary["possible"], summary["indeterminate"]
+    for names, call in zip(graded, ("Present", "Possible", "Undetermined"), strict=True):
+        assert [name for name in calls if calls[name] == call] == names != []
+    assert [name for name, group in found.items() if group.finding_type] == stated
     effusion = found["effusion"].get_qualitative_evaluations()[0].name
     assert (effusion.value, effusion.scheme_designator) == ("60046008", "SCT")
     shown_on = {group.source_images[0].referenced_sop_instance_uid for group in found.values()}
     assert shown_on == {source.SOPInstanceUID for source in sources[:2]}
-    for text in (summary["report"].replace("\n", "\r\n"), NOT_A_DEVICE, "CXR Kit chexnet\n0."):
+    for text in (summary["report"].replace("\n", "\r\n"), NOT_A_DEVICE, "CXR Kit ensemble\n0."):
         assert text in texts(report)
 
     evidence = report.CurrentRequestedProcedureEvidenceSequence[0].ReferencedSeriesSequence

@@ -23,7 +23,7 @@ from kit.predict import predict
 from kit.read import read
 from kit.serving import study
 from kit.serving.bundle import open_bundle, write_bundle
-from kit.serving.classifier import Classifier
+from kit.serving.classifier import FURTHER_TARGETS, Classifier
 from kit.serving.gate import ALLOWANCE, describe_films, shipped_gate, without_laterals
 from kit.serving.manifest import WeightsSource
 from kit.serving.registry import open_predictor
@@ -187,6 +187,8 @@ def changed(model, folder, points=None, graph_ends=b"", **changes):
     files = bundle.files()
     if graph_ends:
         files = {"classifier.tflite": files["classifier.tflite"] + graph_ends}
+    if "details" in changes:
+        changes["details"] |= {FURTHER_TARGETS: bundle.manifest.details[FURTHER_TARGETS]}
     changes["operating_points"] = [
         point.model_copy(update=(points or {}).get(point.label, {}))
         for point in bundle.manifest.operating_points

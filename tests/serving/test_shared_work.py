@@ -39,7 +39,8 @@ def test_a_refused_film_costs_one_pass_of_one_graph(model, graphs_run, tmp_path)
 @pytest.mark.parametrize(("model", "graphs"), [("chexnet", 1), ("ensemble", 2), ("vit8", 2)])
 def test_the_gate_and_the_model_share_a_pass(model, graphs, graphs_run):
     (outcome,) = open_predictor(model).read_files([Input(str(sample_film()))])
-    assert list(graphs_run.values()) == [1] * graphs
+    outlining = [2] * (model == "ensemble")  # Anatomy looks twice, for the ratio.
+    assert list(graphs_run.values()) == [1] * graphs + outlining
     alone = Classifier(model).read(read_film(sample_film()))
     np.testing.assert_array_equal(outcome.reading.probabilities, alone.probabilities)
 
