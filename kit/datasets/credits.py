@@ -16,6 +16,8 @@ _CREDITS = {
     "Both are free to use with attribution.",
     "nih_model_labelled": "ChestX-ray14 films (NIH Clinical Center) whose faults were labelled by "
     "a model, at 256 px. No radiographer has checked the labels.",
+    "unifesp_model_labelled": "UNIFESP X-ray Body Part Classifier (CC BY-NC-SA), used for "
+    "thresholds and tests only. A model labelled its faults; no radiographer has checked them.",
     "nih_cropped": "ChestX-ray14 films (NIH Clinical Center) cropped at fixed fractions, without "
     "the simulator, and then model-labelled.",
     "chexpert": "CheXpert, Stanford University (Irvin et al., 2019), under its own use agreement.",

@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from PIL import Image
+from PIL import Image, ImageDraw
 from tokenizers import Tokenizer, models, pre_tokenizers, processors
 
 from kit.calibrate import calibrate
@@ -22,6 +22,7 @@ from kit.imaging.sample import sample_film
 from kit.models import build_model, load_images, load_model
 from kit.networks import backbones, hub, vit
 from kit.predict import predict
+from kit.scoring.recorded import curves
 from kit.serving.bundle import open_bundle
 from kit.serving.decisions import calibrated
 from kit.serving.quality import QualityChecker
@@ -73,7 +74,7 @@ def run(tmp_path_factory):
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(fault_films, "label_reports", read_by_heart)
-        return train("quality", data, "tiny", {"epochs": 8}, folder / "run")
+        return train("quality", data, "tiny", {"epochs": 6, "labelled_copies": 1}, folder / "run")
 
 
 @pytest.fixture
@@ -126,14 +127,22 @@ def test_the_image_only_ablation_opens_no_text_encoder():
 
 def test_each_source_gets_its_labels_in_its_own_way(run):
     manifest = open_bundle(run.folder).manifest
-    assert [source.name for source in manifest.sources] == ["columns", "reports", "simulated_bare"]
-    assert manifest.sources[1].positives == {"apex_cut_off": 30}
+    _, reports, _, varied = manifest.sources
+    names = ["columns", "reports", "simulated_bare", "simulated_reports"]
+    assert [source.name for source in manifest.sources] == names
+    assert reports.positives == {"apex_cut_off": 30} and varied.positives == {"apex_cut_off": 90}
+    assert varied.films == {"train": 120, "val": 0, "test": 0}
     found = pd.read_csv(run.folder / "report_labels.csv")
     assert found["path"][found["apex_cut_off"] == 1].str.contains(r"[13579]\.png").all()
     assert [point.label for point in manifest.operating_points if point.validated] == [
         "apex_cut_off"
     ]
     assert run.metrics["real"]["labels"]["apex_cut_off"]["auroc"]["value"] > 0.9
+    drawn = curves(manifest.evaluations[0]["real"])
+    assert drawn[["false_positive_rate", "sensitivity"]].iloc[[0, -1]].to_numpy().tolist() == [
+        [0, 0],
+        [1, 1],
+    ]
 
 
 def test_stored_text_vectors_give_the_trained_models_scores(run):
@@ -180,6 +189,17 @@ def test_a_fault_needs_ten_real_positives_and_a_high_auroc_on_real_films():
     assert points[0].present_above >= sound.max()
 
 
+def test_a_threshold_is_precise_on_real_films_however_easy_the_simulated_are():
+    targets = np.r_[np.arange(1000) < 50, np.arange(1000) < 500][:, None]
+    logits = np.random.default_rng(0).normal(size=(2000, 1)) + 2.2 * targets
+    sources = np.repeat(["site", "simulated_site"], 1000)
+    table = pd.DataFrame({"path": map(str, range(2000)), "source": sources})
+    val = Studies.of(table, pd.DataFrame(targets, columns=["snap"]))
+    points = fit_fault_points(logits, val, {"snap": 0.05}, 0.5, 0.9)
+    called = calibrated(logits, points, False)[:1000] > points[0].present_above
+    assert called.sum() >= 10 and targets[:1000][called].mean() >= 0.8
+
+
 def test_the_budget_for_false_alarms_holds_in_each_view():
     targets, bedside = np.arange(400)[:, None] % 4 == 0, np.arange(400) < 80
     logits = np.random.default_rng(0).normal(size=(400, 1)) + 4 * targets + 2.5 * bedside[:, None]
@@ -204,6 +224,34 @@ def test_the_shipped_model_finds_a_cut_off_apex_and_points_at_the_top(film):
     faults = {fault.name: fault for fault in checker.check(Film(without_top(film))).faults}
     assert "apices" in faults["apex_cut_off"].advice
     assert faults["apex_cut_off"].heat_map.peak()[1] < 0.35
+
+
+def test_faults_that_call_for_a_repeat_come_first_and_posture_is_excused_in_bed(film):
+    checker = QualityChecker()
+    points = [p.model_copy(update={"present_above": 0}) for p in checker.manifest.operating_points]
+    checker.manifest = checker.manifest.model_copy(update={"operating_points": points})
+    for view, notes in (("PA", set()), ("AP", {"scapula_overlap"})):
+        repeat = {fault.name: fault.repeat for fault in checker.check(Film(film), view).faults}
+        assert list(repeat.values()) == sorted(repeat.values(), reverse=True)
+        named = ("scapula_overlap", "little_headroom", "foreign_object", "apex_cut_off")
+        assert {name for name in named if not repeat[name]} == {"little_headroom", *notes}
+
+
+def test_the_shipped_model_finds_a_necklace(film):
+    worn = Image.fromarray(film).resize((512, 544))
+    plain = QualityChecker().check(Film(np.array(worn)))
+    ImageDraw.Draw(worn).arc((170, -130, 350, 130), 0, 180, 255, 4)
+    faults = {fault.name: fault for fault in QualityChecker().check(Film(np.array(worn))).faults}
+    assert "foreign_object" not in plain.reading.findings
+    assert faults["foreign_object"].repeat and faults["foreign_object"].heat_map.peak()[1] < 0.35
+
+
+@pytest.mark.parametrize("grey", [90, 255])
+def test_a_margin_neither_hides_nor_makes_a_cut_off(film, grey):
+    checker = QualityChecker()
+    for pixels in (film, without_top(film)):
+        framed = np.pad(pixels, len(film) // 6, constant_values=grey)
+        assert checker.read(Film(framed)).findings == checker.read(Film(pixels)).findings
 
 
 def test_a_full_size_film_and_its_reduced_copy_score_alike(film):
@@ -232,7 +280,7 @@ def test_a_folder_gets_advice_and_rates_by_view_and_device(film, tmp_path):
 
 
 def test_the_shipped_models_real_scores_can_be_reproduced(real_data, tmp_path):
-    real_faults(real_data / "nih", tmp_path)
+    real_faults([real_data / "nih", real_data / "nih_more"], tmp_path, real_data / "unifesp")
     measured = evaluate("quality", tmp_path)["real"]
     manifest = open_bundle("quality").manifest
     for label in (point.label for point in manifest.operating_points if point.validated):

@@ -15,7 +15,8 @@ from kit.systems.quality.simulation.chest import Chest, Lungs, find_chest, lung_
 from kit.systems.quality.simulation.exposure import motion_blur
 from kit.systems.quality.simulation.framing import Field, framing_labels
 from kit.systems.quality.simulation.posture import pose
-from kit.systems.quality.simulation.simulator import FAULTS, add_faults
+from kit.systems.quality.simulation.shadows import foreign_object
+from kit.systems.quality.simulation.simulator import FAULTS, add_faults, vary
 from kit.systems.quality.triplets.knowledge import read_knowledge
 from tests.conftest import command, save_film
 
@@ -71,7 +72,7 @@ def test_tilts_are_counted_from_level(own_tilt):
 
     assert max(slope(set(), random) for random in seeded(30)) < 3
     tilted = [slope({"clavicle_height"}, random) for random in seeded(30)]
-    assert 3.5 < min(tilted) < 5.5 and max(tilted) > 10
+    assert 4.5 < min(tilted) < 6.5 and max(tilted) > 10
 
 
 @pytest.mark.parametrize(
@@ -117,6 +118,34 @@ def test_each_fault_changes_a_real_film_and_is_labelled(chest, fault):
         faulty, labels, _, boxes = add_faults(chest, {fault}, np.random.default_rng(seed))
         assert labels[fault] == 1 and not np.array_equal(sound, faulty)
         assert fault in {box.label for box in boxes}
+
+
+def test_a_bedside_films_scapulae_stay_unknown(chest):
+    for faults in (set(), {"scapula_overlap"}):
+        copy = add_faults(chest, faults, np.random.default_rng(0), bedside=True)
+        assert np.isnan(copy.labels["scapula_overlap"])
+
+
+def test_an_object_is_drawn_only_where_it_shows():
+    lungs, lower_half = two_blocks(), np.repeat([0, 1], 120)[:, None]
+    for random in seeded(20):
+        shadow = foreign_object(lungs, np.zeros((240, 240), np.float32), lower_half, random)
+        assert not shadow[:120].any() and shadow[120:].max() > 0.2
+        assert not foreign_object(lungs, np.full((240, 240), 255.0), lower_half, random).any()
+
+
+def test_a_mirrored_chest_has_its_landmarks_mirrored(chest):
+    last, mirrored = chest.pixels.shape[1] - 1, chest.mirrored
+    np.testing.assert_array_equal(mirrored.lungs.walls[::-1, 0], last - chest.lungs.walls[:, 0])
+    assert mirrored.tilt == -chest.tilt
+
+
+def test_a_varied_copy_keeps_what_hangs_at_the_top():
+    film = np.zeros((512, 512), np.uint8)
+    film[:24, 150:166] = 255
+    copies = [vary(film, 256, random) for random in seeded(20)]
+    assert all(min(copy.shape) > 240 and (copy[:16] > 127).sum() > 60 for copy in copies)
+    assert {copy[:16].sum(axis=0).argmax() < 128 for copy in copies} == {True, False}
 
 
 def test_copies_keep_their_patient_and_split_and_are_marked(tmp_path):

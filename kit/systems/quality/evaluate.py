@@ -31,11 +31,12 @@ from kit.scoring.results import (
     score,
     write_evaluation,
 )
+from kit.scoring.summary import compact_curve
 from kit.serving.decisions import OperatingPoint, calibrated
 from kit.serving.quality import QualityChecker
 from kit.systems.quality.data import COLUMNS, LABELS_FROM, load_films
 
-LEAST_AUROC = 0.85
+LEAST_AUROC, LEAST_PRECISION = 0.85, 0.8
 _LEAST_IN_A_VIEW = 30
 
 
@@ -118,8 +119,12 @@ def _group(
             "recall": estimate(found["sensitivity"]),
             "f1": estimate(found["f1"]),
             "false_positive_rate": estimate(1 - found["specificity"]),
+            "curve": compact_curve(targets[:, at], scores[:, at]),
         }
-    flagged = np.array([bool(reading.findings) for reading in scored.readings])[rows]
+    reported = np.array([[p.label in one.findings for p in points] for one in scored.readings])[
+        rows
+    ]
+    flagged, wrong = reported.any(axis=1), (reported & (targets == 0)).any(axis=1)
     sound, views = sound_films(scored.studies)[rows], scored.studies.table["view"].to_numpy()[rows]
     by_view = {"all": sound} | {view: sound & (views == view) for view in sorted(set(views) - {""})}
     return {
@@ -131,6 +136,7 @@ def _group(
             view: {
                 "films": int(films.sum()),
                 "share": estimate(ratio(weights @ (films & flagged), weights @ films)),
+                "labelled_absent": estimate(ratio(weights @ (films & wrong), weights @ films)),
             }
             for view, films in by_view.items()
         },
@@ -144,7 +150,10 @@ def fit_fault_points(
     specificity: float,
     sensitivity: float,
 ) -> list[OperatingPoint]:
-    """`specificity` is the share of real, sound films that get no fault at all, in each view."""
+    """`specificity` is the share of real, sound films that get no fault at all.
+
+    In each view, it is the share that get none that they are known not to have.
+    """
     points = fit_operating_points(logits, val, prevalence, specificity, sensitivity)
     scores, targets = calibrated(logits, points, False), val.targets.to_numpy()
     real = real_films(val)
@@ -154,10 +163,14 @@ def fit_fault_points(
         for known, column in zip(targets.T, scores.T, strict=True)
     ]
     validated = np.array(causes) == ""
-    thresholds = np.array([*map(_best_f1_threshold, targets.T, scores.T)])
+    # Simulated faults are far commoner than real ones, so their best threshold is too low.
+    judged = np.where(real[:, None] | ~validated, targets, np.nan)
+    thresholds = np.array([*map(_best_f1_threshold, judged.T, scores.T)])
     # Bedside films raise more alarms, so a site with more of them would go over a pooled budget.
+    # Their posture is so often doubtful that only a fault that is labelled absent counts here.
     views = val.table["view"][real & sound_films(val)].to_numpy()
-    by_view = [sound[views == view] for view in sorted(set(views))]
+    absent = sound * (targets[real & sound_films(val)] == 0)
+    by_view = [absent[views == view] for view in sorted(set(views))]
     for films in (*(films for films in by_view if len(films) >= _LEAST_IN_A_VIEW), sound):
         thresholds[validated] = within_budget(
             thresholds[validated], films[:, validated], 1 - specificity
@@ -193,13 +206,14 @@ def within_budget(thresholds: np.ndarray, sound: np.ndarray, share: float) -> np
 
 
 def _best_f1_threshold(targets: np.ndarray, scores: np.ndarray) -> float:
-    """Halfway between the last film that is called and the next."""
+    """Among those that are precise enough, if any is. It lies halfway between two films."""
     known = ~np.isnan(targets)
     order = np.argsort(-scores[known])
     hits, ranked = targets[known][order].cumsum(), np.r_[scores[known][order], 0]
     if not hits.any():
         return 0.5
-    last = int((hits / (hits[-1] + np.arange(1, len(hits) + 1))).argmax())
+    calls = np.arange(1, len(hits) + 1)
+    last = int((hits / (hits[-1] + calls) + (hits >= LEAST_PRECISION * calls)).argmax())
     return float(ranked[last : last + 2].mean())
 
 

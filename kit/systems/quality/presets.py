@@ -6,7 +6,7 @@ from pydantic import BaseModel, Field
 
 from kit.systems.quality.data import LabelsFrom
 from kit.training.augment import NO_AUGMENTATION
-from kit.training.settings import MINILM, Amount, AtLeastOne, FindingSettings, FitSettings
+from kit.training.settings import MINILM, Amount, AtLeastOne, Count, FindingSettings, FitSettings
 
 PhraseVector = Literal["means", "cls"]
 
@@ -38,6 +38,7 @@ def stage_settings(seed: int, epochs: int, batch_size: int, rate: float) -> FitS
 
 class QualitySettings(FindingSettings, TripletSettings):
     PATHS = FindingSettings.PATHS | {"knowledge", "contrast_weights"}
+    ADDED = FindingSettings.ADDED | {"labelled_copies"}
 
     contrast_with: Literal["patches", "global", "none"] = "patches"
     pooling_sharpness: Amount = 20.0
@@ -49,6 +50,7 @@ class QualitySettings(FindingSettings, TripletSettings):
     amount_weight: Amount = 0.0
     copies: AtLeastOne = 4
     held_out_copies: AtLeastOne = 2
+    labelled_copies: Count = 0
 
 
 _CLIP = "openai/clip-vit-base-patch16"
@@ -77,7 +79,18 @@ _FAST = (
 )
 PRESETS = {
     "fast": _FAST,
-    "shipped": _FAST | {"copies": 22, "held_out_copies": 4, "epochs": 5},
+    "shipped": _FAST
+    | {
+        "size": 176,
+        "trim_margins": True,
+        "compression": 0.4,
+        "shrink": 0.2,
+        "specificity": 0.9,
+        "copies": 3,
+        "held_out_copies": 3,
+        "labelled_copies": 4,
+        "epochs": 5,
+    },
     "paper": _ALL
     | {
         "backbone": "clip_b16",

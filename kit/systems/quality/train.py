@@ -29,7 +29,12 @@ from kit.systems.quality.evaluate import evaluate_faults, fit_fault_points
 from kit.systems.quality.presets import PRESETS, QualitySettings, TripletSettings
 from kit.systems.quality.simulation.posture import WARPS
 from kit.systems.quality.simulation.simulator import FAULTS
-from kit.systems.quality.simulation.writing import DETAILS, TABLE_FILE, write_simulated
+from kit.systems.quality.simulation.writing import (
+    DETAILS,
+    TABLE_FILE,
+    write_simulated,
+    write_varied,
+)
 from kit.systems.quality.triplets.labelling import label_reports
 from kit.training.bundling import Contents
 from kit.training.classifier import ClassifierRun
@@ -41,7 +46,7 @@ from kit.training.stage import Stage
 
 log = logging.getLogger(__name__)
 
-SIMULATED_FOLDER = "simulated"
+SIMULATED_FOLDER, VARIED_FOLDER = "simulated", "varied"
 _LEAST_SIDE = 256
 
 
@@ -82,14 +87,19 @@ class QualityRun(ClassifierRun[QualitySettings]):
     def open_sources(self) -> list[str]:
         self.knowledge, text = model.knowledge_of(self.settings), model.text_model_of(self.settings)
         self.default_labels = tuple(model.faults_of(self.settings))
-        sources = [text.origin.sha256 if text else "", fingerprint(self.knowledge.model_dump())]
+        # `repeat` is newer than some users' runs, so it names a run only if their own file has it.
+        is_own = self.settings.knowledge and any(f.repeat for f in self.knowledge.faults.values())
+        known = self.knowledge.model_dump(
+            exclude={} if is_own else {"faults": {"__all__": {"repeat"}}}
+        )
+        sources = [text.origin.sha256 if text else "", fingerprint(known)]
         return [*super().open_sources(), *sources]
 
     def stages(self) -> Iterator[Stage]:
         labelled = yield from self._with_labels_to_come(scan(self.studies()))
         self.originals = self.with_learnable_labels(self.split(labelled))
         self.record_split(self.originals)
-        listed = _with_simulated(self.originals, self)
+        listed = _with_varied(_with_simulated(self.originals, self), self)
         self.listed, self.films = prepare_films(listed, self.preprocessing, self.cache / "films")
         yield self.image_stage()
 
@@ -160,6 +170,18 @@ def _with_simulated(studies: Studies, run: QualityRun) -> Studies:
     if missing := {"train", "val"} - set(pooled.usable().table["split"]):
         raise KitError(f"the simulator found two whole lungs in no {missing.pop()} film")
     return pooled
+
+
+def _with_varied(studies: Studies, run: QualityRun) -> Studies:
+    """The frozen layers see each file once, so the few labelled films need copies to count."""
+    originals, settings = run.originals.usable().in_split("train"), run.settings
+    labelled = originals.select(originals.table[LABELS_FROM] != SIMULATOR)
+    if not (settings.labelled_copies and len(labelled)):
+        return studies
+    folder, side = run.cache / VARIED_FOLDER, max(_LEAST_SIDE, settings.size)
+    varied = write_varied(labelled, settings.labelled_copies, folder, side, settings.seed)
+    table = pd.concat([studies.table, varied.assign(amounts=None).table], join="inner")
+    return Studies.of(table, pd.concat([studies.targets, varied.targets]))
 
 
 def _rows(studies: Studies, labels_from: str) -> pd.Series:

@@ -2,21 +2,20 @@
 
 from dataclasses import dataclass
 from functools import cache, cached_property
-from pathlib import Path
 
 import cv2
 import numpy as np
 
-from kit.imaging.preprocess import Preprocessing, prepare, resize, to_input
-from kit.serving.bundle import Runner
+from kit.imaging.film import Film
+from kit.imaging.preprocess import Preprocessing, prepare, resize
+from kit.serving.anatomy import PARTS, Segmenter, is_in_order
 
 MARGIN = 0.1  # Of the short side: room around the film for what a warp moves.
 
 _TILTS = np.arange(-16, 16.1, 1.0)
 _TILT_WIDTH = 48  # The chest's width in pixels while its tilt is measured.
 _BRIGHT_BAR = 200  # The grey level above which a whole row is the collimator's shadow.
-GRAPH = Path(__file__).with_name("lungs.tflite")
-STEPS = Preprocessing(size=96, clahe_clip=2.0, clahe_tiles=4)
+_TRIMS = Preprocessing(size=32, trim_margins=True, trim_borders=True)
 _LEAST_AREA = 0.02
 
 
@@ -93,6 +92,11 @@ class Chest:
         """The pixels that stand for one pixel of a 256 px film."""
         return float((self.frame[2:] - self.frame[:2]).min()) / 256
 
+    @cached_property
+    def mirrored(self) -> "Chest":
+        mask = np.array([0, 2, 1], np.uint8)[self.lungs.mask[:, ::-1]]
+        return Chest(self.pixels[:, ::-1].copy(), Lungs(mask), self.frame, -self.tilt)
+
 
 def find_chest(pixels: np.ndarray, side: int) -> Chest | None:
     """At `side` px on the short side. `None` unless two whole lungs are found."""
@@ -112,7 +116,7 @@ def find_chest(pixels: np.ndarray, side: int) -> Chest | None:
 
 
 def _without_borders(pixels: np.ndarray) -> np.ndarray:
-    region = prepare(pixels, Preprocessing(size=32, trim_borders=True))[1]
+    region = prepare(pixels, _TRIMS)[1]
     left, top, right, bottom = np.round(np.multiply(region, pixels.shape[::-1] * 2)).astype(int)
     pixels = pixels[top:bottom, left:right]
     exposed = np.quantile(pixels[: len(pixels) // 4], 0.1, axis=1) < _BRIGHT_BAR
@@ -140,21 +144,17 @@ def _tilt(pixels: np.ndarray, lungs: Lungs) -> float:
 
 
 def lung_mask(pixels: np.ndarray) -> np.ndarray:
-    """1 on the lung at the image's left, 2 on the other; all 0 unless there are two."""
-    (logits,) = _segmenter()(to_input(prepare(pixels, STEPS)[0])).values()
-    logits = cv2.resize(logits, pixels.shape[::-1], interpolation=cv2.INTER_LINEAR)
-    mask = np.zeros(pixels.shape, np.uint8)
-    for side in (1, 2):
-        count, parts, facts, _ = cv2.connectedComponentsWithStats(
-            (logits.argmax(axis=-1) == side).astype(np.uint8)
-        )
-        areas = facts[1:count, cv2.CC_STAT_AREA]
-        if areas.max(initial=0) < _LEAST_AREA * pixels.size:
-            return np.zeros_like(mask)
-        mask[parts == 1 + areas.argmax()] = side
-    return mask
+    """1 on the lung at the image's left, 2 on the other; all 0 unless there are two.
+
+    The second includes the heart, so that it reaches down to its dome.
+    """
+    anatomy = _segmenter().read(Film(pixels))
+    mask = anatomy.mask(pixels.shape)
+    areas = np.bincount(mask.ravel(), minlength=1 + len(PARTS))[1:3]
+    is_chest = is_in_order(anatomy.activation_maps.transpose(2, 0, 1))
+    return mask.clip(max=2) * np.uint8(is_chest and areas.min() > _LEAST_AREA * mask.size)
 
 
 @cache
-def _segmenter() -> Runner:
-    return Runner(GRAPH.read_bytes())
+def _segmenter() -> Segmenter:
+    return Segmenter()

@@ -31,14 +31,18 @@ class Field(NamedTuple):
         both = np.array([points, cv2.transform(points[None], self._rotation(self.turn))[0]])
         return np.concatenate([both - self.box[:2], self.box[2:] - both], axis=-1).min(axis=0)
 
+    def exposed(self, shape: tuple[int, ...]) -> np.ndarray:
+        """1 where the rays fall, in a film of that shape."""
+        left, top, right, bottom = self.box.round().astype(int)
+        corners = np.array([[(left, top), (right, top), (right, bottom), (left, bottom)]], float)
+        corners = cv2.transform(corners, self._rotation(-self.turn))[0].round().astype(int)
+        inside = cv2.fillPoly(np.zeros(shape, np.uint8), [corners], 1)
+        inside[:top] = inside[bottom:] = inside[:, :left] = inside[:, right:] = 0
+        return inside
+
     def crop(self, pixels: np.ndarray, shade: int) -> np.ndarray:
         left, top, right, bottom = self.box.round().astype(int)
-        if self.turn:
-            corners = np.array([[(left, top), (right, top), (right, bottom), (left, bottom)]])
-            corners = cv2.transform(corners.astype(float), self._rotation(-self.turn))
-            exposed = cv2.fillPoly(np.zeros_like(pixels), [corners[0].round().astype(int)], 1)
-            pixels = np.where(exposed, pixels, np.uint8(shade))
-        return pixels[top:bottom, left:right]
+        return np.where(self.exposed(pixels.shape), pixels, np.uint8(shade))[top:bottom, left:right]
 
     def _rotation(self, degrees: float) -> np.ndarray:
         return cv2.getRotationMatrix2D(((self.box[:2] + self.box[2:]) / 2).tolist(), degrees, 1)

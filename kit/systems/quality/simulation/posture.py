@@ -10,7 +10,7 @@ from kit.systems.quality.simulation.chest import Chest, Lungs
 # The most that is harmless, and the least and the most of the fault: in degrees for the tilt, as a
 # share for the ribcage, and otherwise in widths of the chest.
 WARPS = {
-    "clavicle_height": (2.0, 4.0, 13.0),
+    "clavicle_height": (2.0, 5.0, 13.0),
     "clavicle_misalignment": (0.008, 0.04, 0.07),
     "sternoclavicular_asymmetry": (0.01, 0.06, 0.10),
     "ribcage_asymmetry": (0.04, 0.28, 0.55),

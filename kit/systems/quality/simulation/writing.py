@@ -17,7 +17,7 @@ from kit.files import replacing
 from kit.imaging.reader import read_film
 from kit.parallel import ordered_map, progress
 from kit.systems.quality.simulation.chest import find_chest
-from kit.systems.quality.simulation.simulator import FAULTS, add_faults, draw_faults
+from kit.systems.quality.simulation.simulator import FAULTS, add_faults, draw_faults, vary
 
 log = logging.getLogger(__name__)
 
@@ -25,6 +25,7 @@ log = logging.getLogger(__name__)
 TABLE_FILE, SHEETS_FOLDER = "labels.csv", "sheets"
 DETAILS = ["amounts", "boxes"]  # Columns that are returned, and not written.
 
+_MORE_IF_FAULTY = 3  # Real faults are rare.
 _SHEET_COLUMNS, _SHEET_ROWS, _TILE = 6, 4, 256
 
 
@@ -42,9 +43,11 @@ def write_simulated(
         rows = []
         for copy in range(copies[original["split"]]):
             random = np.random.default_rng([seed, row, copy])
-            pixels, labels, amounts, boxes = add_faults(chest, draw_faults(random), random)
+            pixels, labels, amounts, boxes = add_faults(
+                chest, draw_faults(random), random, original["view"] == "AP"
+            )
             path = f"films/{row}_{copy}.jpg"
-            Image.fromarray(pixels).save(partial / path, quality=int(random.integers(80, 98)))
+            _save(pixels, partial / path, random)
             rows.append(
                 {
                     "path": path,
@@ -74,6 +77,31 @@ def write_simulated(
         write_table(table.drop(columns=DETAILS).assign(**flags), partial / TABLE_FILE)
         _write_sheets(table.sample(frac=1, random_state=seed), partial)
     return table
+
+
+def write_varied(studies: Studies, copies: int, folder: Path, side: int, seed: int) -> Studies:
+    """Copies of labelled films, which keep their labels. Those already in `folder` stand."""
+    counts = copies * np.where((studies.targets == 1).any(axis=1), _MORE_IF_FAULTY, 1)
+    rows, originals = np.repeat(np.arange(len(studies)), counts), studies.table["path"].tolist()
+    names = [f"{row}_{copy}.jpg" for row, count in enumerate(counts) for copy in range(count)]
+
+    def write_copies(row: int) -> None:
+        pixels = read_film(originals[row]).pixels
+        for copy in range(counts[row]):
+            random = np.random.default_rng([seed, row, copy])
+            _save(vary(pixels, side, random), partial / f"{row}_{copy}.jpg", random)
+
+    if not folder.exists():
+        with replacing(folder) as partial:
+            partial.mkdir(parents=True)
+            list(progress(ordered_map(write_copies, range(len(studies))), "Varying", len(studies)))
+    table = studies.table.iloc[rows].assign(path=[str(folder / name) for name in names])
+    table = table.assign(source=table["source"].map(simulated_from), boxes=[()] * len(rows))
+    return Studies.of(table, studies.targets.iloc[rows])
+
+
+def _save(pixels: np.ndarray, path: Path, random: np.random.Generator) -> None:
+    Image.fromarray(pixels).save(path, quality=int(random.integers(80, 98)))
 
 
 def _write_sheets(table: pd.DataFrame, folder: Path) -> None:
