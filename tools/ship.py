@@ -41,8 +41,8 @@ COMMANDS = {
     "report": [_train("report", "--data NIH --reports OPENI")],
     "fusion": [_train("fusion", "--data NIH --reports OPENI")],
     "quality": [
-        "python tools/real_faults.py NIH real",
-        _train("quality", "--data NIH --data real"),
+        "python tools/real_faults.py NIH NIH_MORE real --unifesp UNIFESP",
+        _train("quality", "--data real --data real/for_simulator"),
     ],
 }
 _WITHOUT_WEIGHTS = ("screen", "vit8", "fusion", "quality")  # There is no room for them.

@@ -130,8 +130,10 @@ def test_each_source_gets_its_labels_in_its_own_way(run):
     _, reports, _, varied = manifest.sources
     names = ["columns", "reports", "simulated_bare", "simulated_reports"]
     assert [source.name for source in manifest.sources] == names
-    assert reports.positives == {"apex_cut_off": 30} and varied.positives == {"apex_cut_off": 90}
-    assert varied.films == {"train": 120, "val": 0, "test": 0}
+    assert reports.positives == {"apex_cut_off": 30}
+    # Only `train` is varied: a faulty film three times, and a sound one once.
+    faulty = varied.positives["apex_cut_off"] / 3
+    assert varied.films == {"train": reports.films["train"] + 2 * faulty, "val": 0, "test": 0}
     found = pd.read_csv(run.folder / "report_labels.csv")
     assert found["path"][found["apex_cut_off"] == 1].str.contains(r"[13579]\.png").all()
     assert [point.label for point in manifest.operating_points if point.validated] == [
@@ -139,10 +141,7 @@ def test_each_source_gets_its_labels_in_its_own_way(run):
     ]
     assert run.metrics["real"]["labels"]["apex_cut_off"]["auroc"]["value"] > 0.9
     drawn = curves(manifest.evaluations[0]["real"])
-    assert drawn[["false_positive_rate", "sensitivity"]].iloc[[0, -1]].to_numpy().tolist() == [
-        [0, 0],
-        [1, 1],
-    ]
+    assert drawn.query("false_positive_rate == 0")["sensitivity"].max() > 0.8
 
 
 def test_stored_text_vectors_give_the_trained_models_scores(run):

@@ -41,13 +41,15 @@ def test_it_makes_the_faults_of_the_knowledge_file():
     assert list(FAULTS) == read_knowledge().labels
 
 
-def test_the_segmenter_finds_adult_lungs(real_data):
-    overlaps = []
+def test_the_lungs_edges_are_found_at_other_hospitals(real_data):
+    errors = []
     for path in sorted((real_data / "covid_cases/masks").iterdir())[::4]:
         film = read_film(real_data / f"covid_cases/images/{path.stem}.jpg").pixels
-        found, true = lung_mask(film) > 0, read_film(path).pixels > 127
-        overlaps.append(2 * (found & true).sum() / (found.sum() + true.sum()))
-    assert np.mean(overlaps) > 0.92
+        masks = lung_mask(film), (read_film(path).pixels > 127).astype(np.uint8)
+        found, true = (np.array(cv2.boundingRect(mask)) for mask in masks)
+        errors.append(np.abs(found - true) / true[2])
+    # Half of the gap between a cut-off and a sound edge.
+    assert (np.median(errors, axis=0) < 0.05).all()
 
 
 @pytest.mark.parametrize("degrees", [-7, 5])
