@@ -3,6 +3,7 @@
 import json
 import shutil
 
+import cv2
 import keras
 import numpy as np
 import pandas as pd
@@ -262,7 +263,8 @@ def test_a_full_size_film_and_its_reduced_copy_score_alike(film):
 
 def test_a_folder_gets_advice_and_rates_by_view_and_device(film, tmp_path):
     level = Image.fromarray(film).resize((512, 544))
-    tilted = np.array(level.rotate(11, Image.Resampling.BICUBIC))
+    turn = cv2.getRotationMatrix2D((256, 272), 9, 1)  # A leaning patient leaves no black corners.
+    tilted = cv2.warpAffine(np.array(level), turn, level.size, borderMode=cv2.BORDER_REPLICATE)
     (tmp_path / "in").mkdir()
     for name, pixels, view, maker in (
         ("a", tilted, "PA", "=Acme"),
