@@ -143,6 +143,8 @@ class Comparison:
     def _run(self, side: str, folder: Path) -> float:
         out = self.inputs.folder / "out.csv"
         out.unlink(missing_ok=True)
+        for file in folder.iterdir():  # Or whichever side comes first would wait for the disk.
+            file.read_bytes()
         if side in _SETUPS:
             return self._peer("findings", side, folder, out).seconds
         line = (READ, folder, "--csv") if side == READ else ("predict", side, folder, "--out")

@@ -40,6 +40,7 @@ _HINTS = {
     "lateral": "like a lateral",
 }
 _DISTANCE_WEIGHT = np.array([8])  # In a gate that stores none.
+_BORDERLINE = 1.5  # Past the threshold. A very ill chest may lie there, so anatomy is asked too.
 _HINT_CONFIDENCE = 0.9
 
 # In a manifest's details: how far past the threshold the model's own training films lie, or `None`
@@ -93,10 +94,15 @@ class Gate:
     def check(self, film: Film, allowance: float = 0) -> list[str]:
         """A `Check`. On a shared film, a model with the same encoder has its pass for free."""
         excess, hint, is_mirrored = self.excess(film)
+        if 0 < excess < _BORDERLINE and _segmenter().read(film).is_surely_a_chest:
+            excess = 0
         if excess > allowance:
             looks = f"; it looks {hint}" if hint else ""
             raise RefusedImage(f"not an upright frontal chest film{looks}")
         return [_UNUSUAL] * (excess > 0) + [MIRRORED] * is_mirrored
+
+
+_segmenter = cache(Segmenter)
 
 
 @cache
