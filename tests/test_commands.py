@@ -129,7 +129,7 @@ print(sorted({{"tensorflow", "keras", "jax"}} & set(sys.modules)))
     [
         ("classifier.tflite", lambda content: content[:-1], "damaged: classifier.tflite"),
         ("bundle.json", lambda content: content[:99], "damaged: cannot read bundle.json"),
-        ("bundle.json", lambda c: c.replace(b'_version": 1', b'_version": 99'), "has format 99"),
+        ("bundle.json", lambda c: c.replace(b'_version": 2', b'_version": 99'), "has format 99"),
     ],
 )
 def test_a_damaged_or_newer_bundle_is_refused(run, new_films, tmp_path, name, damage, message):

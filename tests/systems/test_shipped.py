@@ -51,7 +51,7 @@ def test_it_loads_as_keras_and_agrees_with_its_served_graph(name):
             pytest.skip("its frozen layers cannot be downloaded")
         inputs = [inputs, patient.vector(classifier.labels)[None]]
     served = classifier.read(read_film(sample_film()), patient).probabilities
-    assert abs(load_model(name).predict_on_batch(inputs)[0] - served).mean() < 0.015
+    assert abs(load_model(name).predict_on_batch(inputs)[0] - served).mean() < 0.025  # int8
 
 
 @pytest.mark.parametrize("name", ["ensemble", "screen"])
