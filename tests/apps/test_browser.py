@@ -265,9 +265,10 @@ def test_a_refused_folder_changes_nothing_and_a_retry_gives_the_chosen_model(pag
 
 def test_every_screen_says_whose_model_it_is_and_what_its_calls_are_worth(page):
     use_own_model(page)
+    reader = page.locator(".readers_marks path")
+    expect(reader).to_have_count(1)  # The shipped model's charts stay until these are drawn.
+    expect(reader).to_have_attribute("aria-label", re.compile(r"0\.1;.*0\.75;"))
     expect(page.locator(".chance_marks")).to_have_count(3)
-    (reader,) = page.locator(".readers_marks path").all()
-    assert re.search(r"0\.1;.*0\.75;", reader.get_attribute("aria-label"))
     press(page, "Many films", "link")
     expect(page.locator(".studies .found")).to_have_text(re.compile("mass.*possible nodule"))
     expect(page.locator(".own")).to_contain_text("runs/mine")
