@@ -31,6 +31,7 @@ from kit.errors import KitError
 
 CLIENTS = (1, 8)
 _DISTINCT_FILMS = 4
+_MOST_FOR_COMMAND = 500  # It only gives the pace to compare with.
 _STALL_SECONDS = 75  # Longer than the node waits for an answer.
 
 
@@ -38,24 +39,33 @@ def main(
     data: Annotated[Path | None, typer.Option(help="Chest films; else the sample film.")] = None,
     studies: Annotated[int, typer.Option(min=10, help="Of one film each, 13 MB on average.")] = 500,
     jpeg2000: Annotated[bool, typer.Option(help="Else the films are uncompressed.")] = False,
+    small: Annotated[bool, typer.Option(help="Films of 256 px, so that many fit on disk.")] = False,
+    clients: Annotated[
+        list[int] | None, typer.Option(min=1, help="At one time; 1 and 8. May be repeated.")
+    ] = None,
     out: Path = HERE / "services.json",
 ) -> None:
     """Needs dcmtk's storescu, and twice the films' size on disk."""
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        files = _write_studies(
-            Inputs([data] if data else [], folder).dicom(_DISTINCT_FILMS, jpeg2000), studies
-        )
-        rows = [_read("read", files), _read("read --dicom", files, "--dicom", folder / "results")]
-        rows.append(_on_one_core(lambda: _read("read, one core", files[: max(10, studies // 5)])))
+        inputs = Inputs([data] if data else [], folder)
+        if small:
+            files = sorted(inputs.export(studies)[0].iterdir())
+        else:
+            files = _write_studies(inputs.dicom(_DISTINCT_FILMS, jpeg2000), studies)
+        os.sync()  # Else the first job shares the machine with the writing.
+        some = files[:_MOST_FOR_COMMAND]
+        rows = [_read("read", some), _read("read --dicom", some, "--dicom", folder / "results")]
+        rows.append(_on_one_core(lambda: _read("read, one core", some[: max(10, len(some) // 5)])))
         rates = {row["job"]: row["per_second"] for row in rows}
-        rows += [_serve(files, clients) for clients in CLIENTS]
-        rows += [_node(files, clients, folder / f"spool{clients}") for clients in CLIENTS]
+        rows += [_serve(files, count) for count in clients or CLIENTS]
+        rows += [_node(files, count, folder / f"spool{count}") for count in clients or CLIENTS]
     for row in rows[len(rates) :]:
         own = {"serve": "read, one core" if row["clients"] == 1 else "", "node": "read --dicom"}
         for job in filter(None, ("read", own[row["job"]])):
             row[f"% of {job}"] = round(100 * row["per_second"] / rates[job])
-    record(out, "jpeg2000" if jpeg2000 else "uncompressed", rows, [data] if data else [])
+    kind = f"small, {studies}" if small else "jpeg2000" if jpeg2000 else "uncompressed"
+    record(out, kind, rows, [data] if data else [])
     print(pd.DataFrame(rows, dtype=object).fillna("").to_string(index=False))
     raise typer.Exit(any(row["lost"] for row in rows))
 
@@ -69,7 +79,6 @@ def _write_studies(films: Path, count: int) -> list[Path]:
         film.SeriesInstanceUID = pydicom.uid.generate_uid()
         film.SOPInstanceUID = pydicom.uid.generate_uid()
         film.save_as(path, enforce_file_format=True)
-    os.sync()  # Else the first job shares the machine with the writing.
     return files
 
 

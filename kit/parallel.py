@@ -52,7 +52,7 @@ def ordered_map(
     function: Callable[[Item], Result], items: Iterable[Item], ahead: int = 2
 ) -> Iterator[Result]:
     """Like `map`, on every core. Each works only so many items `ahead`, so memory stays flat."""
-    workers = core_count()
+    workers = core_count() + 1  # A core would idle while a thread waits for a file or a decoder.
     pending: deque[Future[Result]] = deque()
     with ThreadPoolExecutor(workers) as pool:
         for item in items:

@@ -31,7 +31,7 @@ def probe(
     """The contents of `probe.json`. Data without a split is split by patient."""
     outputs.check([outputs.Output(out, outputs.Kind.PROBE)], as_paths(data))
     classifier = Classifier(model)
-    scored = score(classifier, without_laterals(load_studies(data, where)))
+    scored = score(classifier, without_laterals(load_studies(data, where)), with_features=True)
     log_excluded(scored.left_out)
     studies = assign_splits(scored.studies, _VAL_SHARE, _TEST_SHARE, seed=0)
     metrics = {

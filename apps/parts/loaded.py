@@ -11,8 +11,7 @@ from kit.serving.study_reader import StudyReader
 
 _KEPT = 6
 
-# A model prepares itself once for each thread, and Streamlit starts a new one at every click.
-THREADS = ThreadPoolExecutor(max(2, core_count()))
+THREADS = ThreadPoolExecutor(max(2, core_count()))  # However many visitors there are.
 AHEAD = 2 * max(2, core_count())  # Studies that one visitor may have waiting for those.
 
 

@@ -17,7 +17,7 @@ from kit import NAME
 from kit.errors import RefusedImage, SkippedImage
 from kit.imaging.dicom_display import behind_shutter, display, is_transposed, padding, upright
 from kit.imaging.dicom_header import film_facts, number_of, parse_dicom, pixel_aspect, text_of
-from kit.imaging.film import OWN_RESULT, Film, check_size, count_halvings, shrink
+from kit.imaging.film import OWN_RESULT, Film, check_size, count_halvings
 from kit.imaging.streams import jpeg_2000_header, jpeg_header, reduced_jpeg_2000, wavelet_levels
 
 _RADIOGRAPH_MODALITIES = {"CR", "DX", "DR", "RG", "OT", "SC", ""}
@@ -47,11 +47,11 @@ def decode_dicom(file: BinaryIO, least_side: int | None) -> Film:
         header = parse_dicom(file, last_tag=_COLUMNS)
         _check_is_one_radiograph(header)
         dataset = parse_dicom(file, pixel_bytes=_MOST_BYTES_A_PIXEL * header.Rows * header.Columns)
-        grey = upright(display(_stored_pixels(dataset, least_side), dataset), dataset)
+        stored = _stored_pixels(dataset, least_side)
+        pixels = upright(display(stored, dataset, least_side), dataset)
         shape, aspect = (dataset.Rows, dataset.Columns), pixel_aspect(dataset)
         if is_transposed(dataset):
             shape, aspect = shape[::-1], 1 / aspect
-        pixels = shrink(grey, least_side)
         return Film(pixels, stored_shape=shape, pixel_aspect=aspect, **film_facts(dataset))
     except (RefusedImage, SkippedImage):
         raise

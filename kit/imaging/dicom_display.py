@@ -20,7 +20,7 @@ from kit.imaging.dicom_header import (
     text_of,
     values_of,
 )
-from kit.imaging.film import mend, to_eight_bits
+from kit.imaging.film import mend, shrink, to_eight_bits
 
 Curve = Callable[[np.ndarray], np.ndarray]
 
@@ -40,8 +40,8 @@ _LEAST_OPENING = 0.02  # Of the picture.
 _OVERLAY_ORIGIN = 0x0050
 
 
-def display(stored: np.ndarray, dataset: Dataset) -> np.ndarray:
-    """Padding, and what a shutter hides, come out black."""
+def display(stored: np.ndarray, dataset: Dataset, least_side: int | None) -> np.ndarray:
+    """Shrunk towards `least_side`. Padding, and what a shutter hides, come out black."""
     stored = stored.astype(stored.dtype.newbyteorder("="), copy=False)
     is_colour = stored.ndim == 3
     if is_colour:
@@ -63,10 +63,12 @@ def display(stored: np.ndarray, dataset: Dataset) -> np.ndarray:
     else:
         stored, low, high = mend(stored)
         curve = _curve(np.append(stored[grid][sampled], [low, high]).astype(float), dataset)
+        if hidden is None and stored.itemsize <= 2:  # The curve then has far fewer pixels to map.
+            stored = shrink(_as_16_bits(stored), least_side)
         grey = _apply(curve, stored, int(low), int(high))
     if hidden is not None:
         np.copyto(grey, 0, where=hidden)
-    return grey
+    return shrink(grey, least_side)
 
 
 def upright(grey: np.ndarray, dataset: Dataset) -> np.ndarray:
@@ -152,10 +154,13 @@ def _apply(curve: Curve, stored: np.ndarray, low: int, high: int) -> np.ndarray:
     if stored.itemsize > 2:
         return to_eight_bits(curve(stored.ravel().astype(float))).reshape(stored.shape)
     # Work out each stored value once, not once a pixel.
-    stored = stored.astype(np.int16 if stored.dtype.kind == "i" else np.uint16, copy=False)
     values, table = np.arange(low, high + 1), np.zeros(2**16, np.uint8)
     table[values] = to_eight_bits(curve(values.astype(float)))
-    return cv2.LUT(stored.view(np.uint16), table)
+    return cv2.LUT(_as_16_bits(stored).view(np.uint16), table)
+
+
+def _as_16_bits(stored: np.ndarray) -> np.ndarray:
+    return stored.astype(np.int16 if stored.dtype.kind == "i" else np.uint16, copy=False)
 
 
 def _curve(sample: np.ndarray, dataset: Dataset) -> Curve:

@@ -7,6 +7,7 @@ import pickle
 import subprocess
 import sys
 import threading
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, TypeVar
@@ -62,20 +63,15 @@ class _Worker:
                 command = " ".join(_COMMAND)
                 raise KitError(f"the image decoder does not start; `{command}` says why") from None
         self.calls += 1
-        timer = threading.Timer(MAX_SECONDS, self.process.kill)
-        timer.daemon = True
-        timer.start()
+        deadline = time.monotonic() + MAX_SECONDS
         try:
             pickle.dump((function, arguments, MAX_SECONDS), calls, pickle.HIGHEST_PROTOCOL)
             calls.flush()
             return pickle.load(answers)
         except (EOFError, OSError, pickle.UnpicklingError):
-            timer.join(0.05)
-            if timer.finished.is_set():
+            if time.monotonic() >= deadline:
                 raise RefusedImage(f"not decoded within the limit of {MAX_SECONDS:g} s") from None
             raise _Died from None
-        finally:
-            timer.cancel()
 
     def stop(self) -> None:
         self.process.kill()
@@ -158,7 +154,7 @@ def _serve() -> None:
         answers.flush()
         faulthandler.cancel_dump_traceback_later()
         function, arguments, seconds = pickle.load(sys.stdin.buffer)
-        faulthandler.dump_traceback_later(2 * seconds, exit=True)  # Ends a hung orphan.
+        faulthandler.dump_traceback_later(seconds, exit=True)  # Also if a codec holds the GIL.
         try:
             answer = function(*arguments)
         except Exception as error:

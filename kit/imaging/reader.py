@@ -41,6 +41,7 @@ _SIGNATURES = {
     **dict.fromkeys((b"DICM", b"\x02\x00", b"\x08\x00", b"\x00\x08"), "DICOM"),
 }
 _JPEG_SCAN, _USUAL_SCANS = b"\xff\xda", 20
+_PNG_END = b"IEND\xaeB`\x82"
 _TIFF_PHOTOMETRIC, _WHITE_IS_ZERO = 262, 0
 _STUDY_UID_TAG = 0x0020_000D
 
@@ -193,11 +194,10 @@ def _decode_picture(file: BinaryIO, file_format: str, least_side: int | None) ->
 def _grey_values(image: ImageFile.ImageFile, file: BinaryIO) -> np.ndarray:
     if len(image.getbands()) > 1 and ";16" in str(image.tile[0].args) and image.format != "BMP":
         # Pillow keeps only the high byte of 16-bit colour.
-        flags = cv2.IMREAD_GRAYSCALE | cv2.IMREAD_ANYDEPTH
-        file.seek(0)
-        values = cv2.imdecode(np.frombuffer(file.read(), np.uint8), flags)
-        if values is None:
+        if (values := _opencv_grey(file)) is None:
             raise ValueError("OpenCV could not decode it")
+        return values
+    if _is_bare_grey_png(image, file) and (values := _opencv_grey(file)) is not None:
         return values
     white_is_zero = getattr(image, "tag_v2", {}).get(_TIFF_PHOTOMETRIC) == _WHITE_IS_ZERO
     ImageOps.exif_transpose(image, in_place=True)
@@ -206,3 +206,17 @@ def _grey_values(image: ImageFile.ImageFile, file: BinaryIO) -> np.ndarray:
         # Pillow inverts such files itself only up to 8 bits.
         return values.max() - values if white_is_zero else values
     return np.asarray(image if image.mode == "L" else image.convert("L"))
+
+
+def _is_bare_grey_png(image: ImageFile.ImageFile, file: BinaryIO) -> bool:
+    """Pillow waits for the GIL at each chunk. OpenCV does not, but prints warnings for others."""
+    if image.format != "PNG" or image.mode not in ("L", "I;16") or image.info.keys() - {"dpi"}:
+        return False
+    file.seek(-len(_PNG_END), os.SEEK_END)
+    return file.read() == _PNG_END
+
+
+def _opencv_grey(file: BinaryIO) -> np.ndarray | None:
+    file.seek(0)
+    flags = cv2.IMREAD_GRAYSCALE | cv2.IMREAD_ANYDEPTH
+    return cv2.imdecode(np.frombuffer(file.read(), np.uint8), flags)

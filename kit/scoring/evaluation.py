@@ -165,13 +165,13 @@ def _write(out: Path, metrics: Metrics, scored: Scored, classifier: Classifier) 
         figures,
         (scored.columns, scored.rows),
         manifest=manifest,
-        misses=_worst_misses(scored),
+        misses=_worst_misses(scored, classifier),
         common_positives=summary.COMMON_POSITIVES,
         min_films=summary.MIN_FILMS,
     )
 
 
-def _worst_misses(scored: Scored) -> list[_Miss]:
+def _worst_misses(scored: Scored, classifier: Classifier) -> list[_Miss]:
     """For each label, the positives that got the lowest probability."""
     row_numbers = [number for number, row in enumerate(scored.rows, start=1) if row["status"] == OK]
     probabilities, misses = scored.probabilities, []
@@ -182,7 +182,7 @@ def _worst_misses(scored: Scored) -> list[_Miss]:
             if label != NORMAL and not _was_called(scored, film, label)
         ]
         for film in sorted(missed, key=probabilities[:, column].__getitem__)[:_MISSES_PER_LABEL]:
-            image = _thumbnail(scored, film, label)
+            image = _thumbnail(classifier, scored.studies.table["path"][film], label)
             misses.append(_Miss(label, probabilities[film, column], row_numbers[film], image))
     return misses
 
@@ -194,11 +194,11 @@ def _was_called(scored: Scored, film: int, label: str) -> bool:
     )
 
 
-def _thumbnail(scored: Scored, row: int, label: str) -> str | None:
-    film = read_film(scored.studies.table["path"][row])
+def _thumbnail(classifier: Classifier, path: str, label: str) -> str | None:
+    film = read_film(path, classifier.manifest.preprocessing.least_side)
     if film.burned_in_text:
         return None
-    if (reading := scored.readings[row]).activation_maps is None:
+    if (reading := classifier.read(film)).activation_maps is None:
         return jpeg_uri(film.pixels, _THUMBNAIL_SIDE)
     return jpeg_uri(reading.heat_map(label).overlay(film.pixels, _THUMBNAIL_SIDE))
 

@@ -44,6 +44,7 @@ SEEN_IS_UNKNOWN = (
 )
 METRICS_FILE, REPORT_FILE, PREDICTIONS_FILE = "metrics.json", "report.html", "predictions.csv"
 SPLIT_FILE = "split.csv"
+_NOTHING = np.empty(0)
 _NAME_NOBODY = ("sex", "view", "age", "split", "source")  # Columns whose values a card may show.
 
 
@@ -113,14 +114,20 @@ def read_studies(predictor: Predictor, studies: Studies) -> Iterable[Outcome]:
     return progress(predictor.read_files(studies.inputs()), "Scoring", len(studies))
 
 
-def score(predictor: Predictor, studies: Studies) -> Scored:
+def score(predictor: Predictor, studies: Studies, with_features: bool = False) -> Scored:
+    """Features and heat maps are large, so only `with_features` keeps them, or a film's boxes."""
     wanted = studies.table.index[studies.table["left_out"] == ""]
     readings, rows, facts = [], [], []
-    truths = truth_cells(studies.usable().with_labels(predictor.labels).targets)
-    for outcome, truth in zip(read_studies(predictor, studies.usable()), truths, strict=True):
+    usable = studies.usable()
+    truths = truth_cells(usable.with_labels(predictor.labels).targets)
+    outcomes = read_studies(predictor, usable)
+    for outcome, truth, boxes in zip(outcomes, truths, usable.table["boxes"], strict=True):
         rows.append(outcome.row() | truth)
         if (film := outcome.film) and outcome.reading:
-            readings.append(replace(outcome.reading, feature_map=None))  # 200 kB a film.
+            reading = replace(outcome.reading, feature_map=None)
+            if not (with_features or boxes):
+                reading = replace(reading, features=_NOTHING, activation_maps=None, selected=None)
+            readings.append(reading)
             facts.append((OK, film.age, film.sex, film.view, hash_of(film)))
         else:
             facts.append((left_out_for(outcome.status), None, "", "", b""))

@@ -228,11 +228,11 @@ def pointing(scored: Scored, training: Studies, weights: np.ndarray) -> Metrics 
 
     That place is from the scored boxes where `training` has none. `None` without boxes or maps.
     """
-    if scored.readings[0].activation_maps is None:
-        return None
     trained, own = _mean_centres(training), _mean_centres(scored.studies)
     rows, labels, hits = [], [], []
     for row, boxes in enumerate(scored.studies.table["boxes"]):
+        if scored.readings[row].activation_maps is None:
+            continue
         for label in sorted({box.label for box in boxes} & set(scored.studies.labels)):
             regions = [box.region for box in boxes if box.label == label]
             points = scored.readings[row].heat_map(label).peak(), trained.get(label, own[label])

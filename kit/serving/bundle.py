@@ -10,12 +10,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from ai_edge_litert.interpreter import Interpreter
+from ai_edge_litert.interpreter import Interpreter, SignatureRunner
 
 from kit import quiet
 from kit.datasets.credits import credit
 from kit.errors import KitError
 from kit.files import LONGEST_NAME, SHIPPED, PathLike, recover, replacing, sha256
+from kit.parallel import core_count
 from kit.serving.manifest import FORMAT_VERSION, Manifest
 
 INPUT = "input"
@@ -27,11 +28,15 @@ SHIPPED_PREFIX = "shipped:"  # `shipped:chexnet` is that model, whatever the wor
 
 
 class Runner:
-    """One single-threaded interpreter a thread: films in parallel beat one film split up."""
+    """Single-threaded interpreters, up to one a core: films in parallel beat one film split up.
+
+    Threads share them, since each takes time to start and has its own copy of the weights.
+    """
 
     def __init__(self, graph: bytes) -> None:
         self._graph = graph
-        self._local = threading.local()
+        self._idle: list[SignatureRunner] = []
+        self._places = threading.Semaphore(core_count())
 
     def __call__(self, one: np.ndarray) -> dict[str, np.ndarray]:
         """The named outputs for one input, without a batch axis."""
@@ -39,12 +44,15 @@ class Runner:
         return {name: value[0] for name, value in outputs.items()}
 
     def batch(self, inputs: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
-        if hasattr(self._local, "run"):
-            return self._local.run(**inputs)
-        interpreter = Interpreter(model_content=self._graph, num_threads=1)
-        self._local.run = interpreter.get_signature_runner()
-        with quiet.starting("LiteRT"):
-            return self._local.run(**inputs)
+        with self._places:
+            try:
+                run = self._idle.pop()
+            except IndexError:
+                run = Interpreter(model_content=self._graph, num_threads=1).get_signature_runner()
+            with quiet.starting("LiteRT"):
+                outputs: dict[str, np.ndarray] = run(**inputs)
+            self._idle.append(run)
+        return outputs
 
 
 @dataclass(frozen=True)

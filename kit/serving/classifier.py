@@ -86,9 +86,11 @@ class Classifier(Predictor):
         return film.once((self.checksum, steps), encode)
 
     def abnormality_logit(self, reading: Reading) -> np.ndarray:
-        further = () if reading.further_logits is None else reading.further_logits
-        by_name = dict(zip(self.further_targets, further, strict=True))
-        return abnormality_logit(reading.logits, by_name.get(ABNORMAL))
+        abnormal = self.by_further_target(reading.further_logits).get(ABNORMAL)
+        return abnormality_logit(reading.logits, abnormal)
+
+    def by_further_target(self, logits: np.ndarray | None) -> dict[str, np.ndarray]:
+        return dict(zip(self.further_targets, () if logits is None else logits, strict=True))
 
     def predict(self, film: Film, given: Input) -> tuple[Reading, Cells]:
         reading = self.read(film, given.patient)

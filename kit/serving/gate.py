@@ -7,7 +7,6 @@ linear model tells a mirrored film, which is read with a caution.
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from functools import cache, partial
 from typing import TYPE_CHECKING
 
@@ -17,7 +16,6 @@ import safetensors.numpy
 from kit.datasets.identity import study_keys
 from kit.errors import RefusedImage, SkippedImage
 from kit.imaging.film import LATERAL, Film
-from kit.imaging.margins import find_radiograph
 from kit.imaging.reader import read_film
 from kit.parallel import ordered_map, progress
 from kit.serving.anatomy import MIRRORED, Segmenter
@@ -119,10 +117,8 @@ def gate_when_unsure(segmenter: Segmenter, allowance: float) -> Check:
     """For a model that is many times faster than the gate, and knows a chest when it sees one."""
 
     def check(film: Film) -> list[str]:
-        if segmenter.read(film).is_surely_a_chest:
-            return []
-        film = replace(film, pixels=film.pixels[find_radiograph(film.pixels).slices])
-        return shipped_gate().check(film, allowance)
+        is_sure = segmenter.read(film).is_surely_a_chest
+        return [] if is_sure else shipped_gate().check(film, allowance)
 
     return check
 

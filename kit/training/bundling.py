@@ -123,32 +123,29 @@ def export_classifier(
     batches = progress(films.inputs(rows, FORWARD_BATCH), "Float model", count, unit="batch")
     reference = np.concatenate([model.predict_on_batch(batch)[LOGITS] for batch in batches])
 
-    abnormal: list[float] = []  # The served graph's logits for it, if it has that further target.
-
     def run_on_val(run: Runner) -> np.ndarray:
-        def scores(batch: np.ndarray) -> tuple[np.ndarray, Sequence[float]]:
-            outputs = run(batch[0])
-            return outputs[LOGITS], list(outputs.get(FURTHER_LOGITS, ()))
+        """The labels' logits, and then the further ones."""
+        images = (batch[0] for batch in films.inputs(rows, 1))
+        each = progress(ordered_map(run, images), "Served graph", len(rows))
+        return np.array([[*one[LOGITS], *one.get(FURTHER_LOGITS, ())] for one in each])
 
-        each = list(progress(ordered_map(scores, films.inputs(rows, 1)), "Served graph", len(rows)))
-        abnormal[:] = [own[further.index(ABNORMAL)] for _, own in each if ABNORMAL in further]
-        return np.array([logits for logits, _ in each])
-
-    def difference(logits: np.ndarray) -> float:
+    def difference(all_logits: np.ndarray) -> float:
         """As served, and also before calibration: a low prevalence would hide any difference."""
+        logits = all_logits[:, : len(val.labels)]
         points, pair = fit_points(logits, val, prevalence, *goals), np.array([logits, reference])
         both = (calibrated(pair, points, val.multiclass), activate(pair, val.multiclass))
         return max(float(np.abs(ours - floats).mean()) for ours, floats in both)
 
     graphs = {MAIN_GRAPH: export_smallest(model, run_on_val, difference)}
     details: dict[str, Any] = {FURTHER_TARGETS: list(further)} if further else {}
-    logits = graphs[MAIN_GRAPH].logits
+    logits, further_logits = np.hsplit(graphs[MAIN_GRAPH].logits, [len(val.labels)])
     points = fit_points(logits, val, prevalence, *goals)
     if patient is not None:
         graphs[PATIENT_GRAPH] = _export_patient(patient, val, logits)
         served = Runner(graphs[PATIENT_GRAPH].content)
         details |= patient_thresholds(points, logits, served, val, *goals)
-    evidence = abnormality_logit(logits, np.array(abnormal) if abnormal else None)
+    abnormal = dict(zip(further, further_logits.T, strict=True)).get(ABNORMAL)
+    evidence = abnormality_logit(logits, abnormal)
     truth = abnormal_truth(val, or_any_label=True).to_numpy()
     return Contents(
         settings.without_paths(),

@@ -68,8 +68,9 @@ class ClassifierRun(Run[ImageSettings], Generic[ImageSettings]):
             self.studies(), self.preprocessing, self.cache / "films"
         )
         listed = self.with_learnable_labels(self.split(scanned))
-        served = [label for label in listed.labels if label not in self.further_targets(listed)]
-        self.listed = listed.with_labels([*served, *self.further_targets(listed)])
+        further = self.further_targets(listed)
+        served = [label for label in listed.labels if label not in further]
+        self.listed = listed.with_labels([*served, *further])
         self.record_split(self.listed)
         yield self.image_stage()
 

@@ -66,10 +66,7 @@ class Distiller:
     def _logits(
         self, teacher: Classifier, logits: np.ndarray, further: np.ndarray | None
     ) -> list[float]:
-        by_label = dict(
-            zip(teacher.further_targets, () if further is None else further, strict=True)
-        )
-        by_label |= {
+        by_label = teacher.by_further_target(further) | {
             p.label: score * p.scale + p.bias - logit(p.prevalence) + self.log_odds[p.label]
             for p, score in zip(teacher.manifest.operating_points, logits, strict=True)
             if p.label in self.log_odds

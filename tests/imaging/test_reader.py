@@ -1,5 +1,6 @@
 import io
 from contextlib import suppress
+from functools import partial
 
 import cv2
 import numpy as np
@@ -34,10 +35,10 @@ def picture(image, file_format="PNG", **options):
     return buffer.getvalue()
 
 
-def rotated_with_exif():
+def rotated_with_exif(file_format="JPEG"):
     exif = Image.Exif()
     exif[274] = 6
-    return picture(np.rot90(GREY), "JPEG", quality=100, exif=exif)
+    return picture(np.rot90(GREY), file_format, quality=100, exif=exif)
 
 
 def palette():
@@ -80,6 +81,9 @@ def padded():
 SQUARED = np.round(np.sqrt(GREY / 255) * 4095).astype(np.uint16)
 FORMS = {
     "png": lambda: picture(GREY),
+    "png without its end": lambda: picture(GREY)[:-12],
+    "png with a profile": lambda: picture(GREY, icc_profile=b"of no grey picture"),
+    "png with exif rotation": partial(rotated_with_exif, "PNG"),
     "bmp": lambda: picture(GREY, "BMP"),
     "tiff": lambda: picture(GREY, "TIFF"),
     "rgb": lambda: picture(Image.fromarray(GREY).convert("RGB")),
@@ -129,8 +133,9 @@ FORMS = {
 
 
 @pytest.mark.parametrize("form", FORMS)
-def test_every_form_gives_the_same_pixels(form):
+def test_every_form_gives_the_same_pixels_and_prints_nothing(form, capfd):
     assert np.abs(read_film(FORMS[form]()).pixels - GREY.astype(int)).max() <= 2
+    assert not capfd.readouterr().err
 
 
 @pytest.mark.parametrize("form", FORMS)
@@ -168,6 +173,14 @@ def test_jpeg_2000_is_reduced_in_place_at_any_depth_and_odd_size(bits, signed, o
     film = read_film(wrapped(stream, uid.JPEG2000, stored, bits, **window), least_side=49)
     expected = block_means(read_film(dicom(stored, bits, **window)).pixels, 4)
     assert np.abs(film.pixels - expected).mean() < 2  # Half a pixel aside, it would be 9.
+
+
+@pytest.mark.parametrize("function", ["LINEAR", "SIGMOID"])
+def test_a_narrow_window_shows_a_reduced_film_as_it_shows_the_whole_one(function):
+    stored = read_film(sample_film(), least_side=None).pixels.astype(np.uint16) * 16
+    content = dicom(stored, 12, WindowCenter=2000, WindowWidth=2000, VOILUTFunction=function)
+    whole, reduced = (read_film(content, side).pixels for side in (None, 400))
+    assert np.abs(reduced - block_means(whole, 4)).mean() < 0.5
 
 
 def test_padding_in_jpeg_2000_stays_black():

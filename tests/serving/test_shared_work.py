@@ -12,7 +12,8 @@ from kit.imaging.film import Film
 from kit.imaging.preprocess import Preprocessing, prepare, to_square, trim
 from kit.imaging.reader import read_film
 from kit.imaging.sample import sample_film
-from kit.serving import registry
+from kit.parallel import core_count
+from kit.serving import bundle, registry
 from kit.serving.bundle import Runner
 from kit.serving.classifier import Classifier
 from kit.serving.registry import open_predictor
@@ -70,3 +71,12 @@ def test_an_edited_film_never_gets_an_earlier_result():
     assert (model.read(film).logits != before).any()
     with pytest.raises(ValueError, match="read-only"):
         film.shared().pixels[:100] = 0
+
+
+def test_interpreters_outlast_a_call_and_are_no_more_than_the_cores(monkeypatch):
+    made, make = [], bundle.Interpreter
+    monkeypatch.setattr(bundle, "Interpreter", lambda **k: made.append(1) or make(**k))
+    classifier, films = Classifier("screen"), [Input(str(sample_film()))] * 6
+    scores = {o.cells["p_mass"] for _ in range(3) for o in classifier.read_files(films)}
+    assert len(scores) == 1
+    assert 1 <= len(made) <= core_count()

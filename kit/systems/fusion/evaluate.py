@@ -88,7 +88,7 @@ def evaluate_pairs(
     where: Sequence[str] = (),
 ) -> Metrics:
     """`listed` has all the films' findings. Wrong reports come from `reports`, or its own."""
-    scored = score(fusion, listed.select(rows_of_split(listed, split)))
+    scored = score(fusion, listed.select(rows_of_split(listed, split)), with_features=True)
     studies, labels = scored.studies, fusion.labels
     targets = studies.with_labels(labels).targets.to_numpy()
     if np.isnan(targets).all():
