@@ -5,6 +5,7 @@ from pathlib import Path
 
 import streamlit as st
 from starlette.formparsers import MultiPartParser
+from streamlit.runtime.uploaded_file_manager import UploadedFile
 
 _CHECKOUT = Path(__file__).parents[1]
 if (_CHECKOUT / "kit").is_dir() and str(_CHECKOUT) not in sys.path:
@@ -16,6 +17,8 @@ from parts import browser, closing, own_models, visit
 from parts.markup import notice, show, show_error
 
 MultiPartParser.spool_max_size = 0  # Or an upload over 1 MB passes through a temporary file.
+# Streamlit would copy every upload at every click. The app never changes one.
+UploadedFile.__deepcopy__ = lambda upload, _: upload  # type: ignore[attr-defined]
 
 
 def main() -> None:

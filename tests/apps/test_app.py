@@ -6,6 +6,7 @@ import shutil
 import socket
 import sys
 import time
+import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from html import unescape
@@ -387,3 +388,14 @@ def test_ten_visitors_at_once_each_get_their_own_result(server, film, reader):
         shown = list(map(shown_findings, pool.map(visit, range(10))))
     expected = [expected_findings(reader.classifier, read_film(png(pixels))) for pixels in films]
     assert np.array_equal([[one == other for other in expected] for one in shown], np.eye(10))
+
+
+def test_a_click_copies_no_upload(app, film):
+    size = 50_000_000
+    upload(app, {"large.png": png(film.pixels).ljust(size, b"\0")})
+    tracemalloc.start()
+    try:
+        run(app)
+        assert tracemalloc.get_traced_memory()[1] < size / 2
+    finally:
+        tracemalloc.stop()
