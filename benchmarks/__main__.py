@@ -40,6 +40,7 @@ def peers(
     recipe_steps: Annotated[
         int, typer.Option(help="Time this many steps of the PyTorch recipe and extrapolate.")
     ] = 0,
+    screen: Annotated[str, typer.Option(help="The model of the screen jobs.")] = "screen",
     keep: Keep = None,
     prepare: Prepare = False,
     out: Out = HERE / "peers.json",
@@ -49,7 +50,9 @@ def peers(
     """
     with tempfile.TemporaryDirectory() as folder:
         inputs = Inputs(data or [], keep or Path(folder))
-        comparison = Comparison(inputs, python, inputs.data, films, usual_films, recipe_steps)
+        comparison = Comparison(
+            inputs, python, inputs.data, films, usual_films, recipe_steps, screen
+        )
         chosen = _choose(comparison.jobs(), jobs)
         if prepare:
             comparison.write_inputs()

@@ -37,6 +37,7 @@ class Comparison:
     films: int
     usual_films: int  # The usual peer is slow, so it may be given fewer.
     recipe_steps: int
+    screen: str
     _starts: dict[tuple[str, str], float] = field(default_factory=dict)
     _times: dict[tuple[str, str], float] = field(default_factory=dict)
 
@@ -45,8 +46,8 @@ class Comparison:
         folder, films = self._folder, self.films
         return {
             "start": self._first_answer,
-            "screen-png": lambda: folder("screen", "png", {TUNED: 2}),
-            "screen-dicom": lambda: folder("screen", "dicom", {TUNED: 4}),
+            "screen-png": lambda: folder(self.screen, "png", {TUNED: 2}),
+            "screen-dicom": lambda: folder(self.screen, "dicom", {TUNED: 4}),
             "png": lambda: folder("chexnet", "png", {USUAL: 5, TUNED: None}),
             "dicom": lambda: folder("chexnet", "dicom", {USUAL: 3, TUNED: None}),
             "jpeg2000": lambda: folder("chexnet", "jpeg2000", {USUAL: 3, TUNED: None}),

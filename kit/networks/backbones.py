@@ -85,6 +85,9 @@ def _vit(
 def _load_vit(spec: vit.VitSpec, model: keras.Model, folder: Path) -> None:
     config = hub.read_config(folder)
     if (found := vit.read_spec(config)) != spec:
+        fitting = [name for name, backbone in BACKBONES.items() if backbone.spec == found]
+        if fitting:
+            raise KitError(f"these weights are for another ViT; add --set backbone={fitting[0]}")
         raise KitError(f"these weights are for {found}, but the backbone is {spec}")
     vit.load_tensors(model, config, hub.read_tensors(folder))
 
@@ -105,8 +108,8 @@ def _load_densenet(model: keras.Model, folder: Path) -> None:
     densenet.load_tensors(model, hub.read_tensors(folder))
 
 
-def _resnet(image: Tensor, _: EncoderOptions) -> Encoder:
-    return _pooled(image, resnet.build(_imagenet_rgb()(image)))
+def _resnet(stages: int, image: Tensor, _: EncoderOptions) -> Encoder:
+    return _pooled(image, resnet.build(_imagenet_rgb()(image), stages))
 
 
 def _load_resnet(model: keras.Model, folder: Path) -> None:
@@ -172,7 +175,8 @@ BACKBONES = {
     "densenet121_bn": _comparison_backbone("densenet121_bn", "timm/densenet121.tv_in1k"),
     "tiny_densenet": Backbone(partial(_densenet, (2, 2), 12), _load_densenet),
     "seresnext101": Backbone(_seresnext, _load_seresnext, "timm/seresnext101_32x4d.gluon_in1k"),
-    "resnet18": Backbone(_resnet, _load_resnet, "timm/resnet18.tv_in1k"),
+    "resnet14": Backbone(partial(_resnet, 3), _load_resnet, "timm/resnet18.tv_in1k"),
+    "resnet18": Backbone(partial(_resnet, 4), _load_resnet, "timm/resnet18.tv_in1k"),
     "resnet50": _comparison_backbone("resnet50", "timm/resnet50.a1_in1k"),
     "vgg16": _comparison_backbone("vgg16", "timm/vgg16.tv_in1k"),
     "vgg19": _comparison_backbone("vgg19", "timm/vgg19.tv_in1k"),

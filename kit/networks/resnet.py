@@ -17,11 +17,11 @@ from kit.networks.layers import ChannelAffine, Tensor
 _WIDTHS = (64, 128, 256, 512)
 
 
-def build(image: Tensor) -> list[Tensor]:
-    """The outputs of the stem, and of each of the four stages. Layers have timm's names."""
+def build(image: Tensor, stages: int) -> list[Tensor]:
+    """The outputs of the stem, and of the first `stages` of the four. Layers have timm's names."""
     x = layers.ReLU()(_convolve(image, _WIDTHS[0], 7, 2, "conv1"))
     outputs = [layers.MaxPooling2D(3, strides=2)(layers.ZeroPadding2D(1)(x))]
-    for number, width in enumerate(_WIDTHS, start=1):
+    for number, width in enumerate(_WIDTHS[:stages], start=1):
         x = _basic_block(outputs[-1], width, min(number, 2), f"layer{number}.0")
         outputs.append(_basic_block(x, width, 1, f"layer{number}.1"))
     return outputs

@@ -89,7 +89,7 @@ class Classifier(Predictor):
         abnormal = self.by_further_target(reading.further_logits).get(ABNORMAL)
         return abnormality_logit(reading.logits, abnormal)
 
-    def by_further_target(self, logits: np.ndarray | None) -> dict[str, np.ndarray]:
+    def by_further_target(self, logits: np.ndarray | None) -> dict[str, Any]:
         return dict(zip(self.further_targets, () if logits is None else logits, strict=True))
 
     def predict(self, film: Film, given: Input) -> tuple[Reading, Cells]:

@@ -26,6 +26,13 @@ def outputs(name, folder, size):
     return keras.Model(encoder.image, [encoder.features, encoder.feature_map])(grey_image(size))
 
 
+def downloaded(name):
+    try:
+        return hub.fetch(BACKBONES[name].weights)
+    except KitError:
+        pytest.skip("the weights cannot be downloaded")
+
+
 @pytest.mark.parametrize(
     "name",
     [
@@ -39,14 +46,22 @@ def outputs(name, folder, size):
     ],
 )
 def test_pretrained_weights_give_the_reference_outputs(name):
-    try:
-        folder = hub.fetch(BACKBONES[name].weights)
-    except KitError:
-        pytest.skip("the weights cannot be downloaded")
-    features, grid = outputs(name, folder, 224)
+    features, grid = outputs(name, downloaded(name), 224)
     np.testing.assert_allclose(features, EXPECTED[name.removesuffix("_bn")], atol=1e-4)
     if f"{name}.attention" in EXPECTED:
         np.testing.assert_allclose(np.ravel(grid), EXPECTED[f"{name}.attention"][0], atol=1e-5)
+
+
+def test_resnet14_is_resnet18_without_its_last_stage():
+    whole = build_encoder("resnet18", EncoderOptions(64))
+    BACKBONES["resnet18"].load(whole.model(), downloaded("resnet18"))
+    expected = keras.Model(whole.image, whole.blocks[-2])(grey_image(64))
+    np.testing.assert_allclose(outputs("resnet14", downloaded("resnet14"), 64)[1], expected)
+
+
+def test_another_vits_weights_name_the_backbone_that_fits():
+    with pytest.raises(KitError, match="--set backbone=dinov2_s"):
+        outputs("tiny_vit", downloaded("dinov2_s"), 32)
 
 
 @pytest.mark.parametrize("name", VGG_DEPTHS)
