@@ -49,17 +49,16 @@ def main(
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         inputs = Inputs([data] if data else [], folder)
-        if small:
-            files = sorted(inputs.export(studies)[0].iterdir())
-        else:
-            files = _write_studies(inputs.dicom(_DISTINCT_FILMS, jpeg2000), studies)
+        count = _DISTINCT_FILMS
+        films = inputs.export(count)[0] if small else inputs.dicom(count, jpeg2000)
+        files = _write_studies(films, studies)
         os.sync()  # Else the first job shares the machine with the writing.
         some = files[:_MOST_FOR_COMMAND]
         rows = [_read("read", some), _read("read --dicom", some, "--dicom", folder / "results")]
         rows.append(_on_one_core(lambda: _read("read, one core", some[: max(10, len(some) // 5)])))
         rates = {row["job"]: row["per_second"] for row in rows}
-        rows += [_serve(files, count) for count in clients or CLIENTS]
-        rows += [_node(files, count, folder / f"spool{count}") for count in clients or CLIENTS]
+        rows += [_serve(files, each) for each in clients or CLIENTS]
+        rows += [_node(files, each, folder / f"spool{each}") for each in clients or CLIENTS]
     for row in rows[len(rates) :]:
         own = {"serve": "read, one core" if row["clients"] == 1 else "", "node": "read --dicom"}
         for job in filter(None, ("read", own[row["job"]])):
