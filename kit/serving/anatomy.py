@@ -5,6 +5,7 @@ depends neither on what lies around the chest, nor on the picture's size or prop
 """
 
 from dataclasses import dataclass, replace
+from functools import cache
 from typing import NamedTuple
 
 import cv2
@@ -209,6 +210,11 @@ class Segmenter(Predictor):
         image = to_square(shrink(pixels, 2 * self._steps.size), self._steps)
         cells = self._graph(to_input(image))["probabilities"]
         return image, np.array([_largest_piece(plane) for plane in cv2.split(cells)[1:]])
+
+
+@cache
+def shipped_segmenter() -> Segmenter:
+    return Segmenter()
 
 
 def is_in_order(planes: np.ndarray) -> bool:

@@ -18,7 +18,7 @@ from kit.errors import RefusedImage, SkippedImage
 from kit.imaging.film import LATERAL, Film
 from kit.imaging.reader import read_film
 from kit.parallel import ordered_map, progress
-from kit.serving.anatomy import MIRRORED, Segmenter
+from kit.serving.anatomy import MIRRORED, Segmenter, shipped_segmenter
 from kit.serving.bundle import shipped
 from kit.serving.classifier import Classifier
 from kit.serving.decisions import activate
@@ -92,15 +92,12 @@ class Gate:
     def check(self, film: Film, allowance: float = 0) -> list[str]:
         """A `Check`. On a shared film, a model with the same encoder has its pass for free."""
         excess, hint, is_mirrored = self.excess(film)
-        if 0 < excess < _BORDERLINE and _segmenter().read(film).is_surely_a_chest:
+        if 0 < excess < _BORDERLINE and shipped_segmenter().read(film).is_surely_a_chest:
             excess = 0
         if excess > allowance:
             looks = f"; it looks {hint}" if hint else ""
             raise RefusedImage(f"not an upright frontal chest film{looks}")
         return [_UNUSUAL] * (excess > 0) + [MIRRORED] * is_mirrored
-
-
-_segmenter = cache(Segmenter)
 
 
 @cache

@@ -1,14 +1,14 @@
 """A film made ready for the simulator: where its lungs are, and how it already leans."""
 
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cached_property
 
 import cv2
 import numpy as np
 
 from kit.imaging.film import Film
 from kit.imaging.preprocess import Preprocessing, prepare, resize
-from kit.serving.anatomy import PARTS, Segmenter, is_in_order
+from kit.serving.anatomy import PARTS, is_in_order, shipped_segmenter
 
 MARGIN = 0.1  # Of the short side: room around the film for what a warp moves.
 
@@ -148,13 +148,8 @@ def lung_mask(pixels: np.ndarray) -> np.ndarray:
 
     The second includes the heart, so that it reaches down to its dome.
     """
-    anatomy = _segmenter().read(Film(pixels))
+    anatomy = shipped_segmenter().read(Film(pixels))
     mask = anatomy.mask(pixels.shape)
     areas = np.bincount(mask.ravel(), minlength=1 + len(PARTS))[1:3]
     is_chest = is_in_order(anatomy.activation_maps.transpose(2, 0, 1))
     return mask.clip(max=2) * np.uint8(is_chest and areas.min() > _LEAST_AREA * mask.size)
-
-
-@cache
-def _segmenter() -> Segmenter:
-    return Segmenter()
